@@ -1,0 +1,36 @@
+import functools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from convtune.tuner.devices import find_devices
+from convtune.tuner.environment import BackendName
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def first_device():
+    return find_devices("auto")[0]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and first_device().environment.backend != BackendName.CUDA:
+        pytest.skip("no NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def gpu_device():
+    return first_device()
+
+
+@pytest.fixture(scope="session")
+def cpu_device():
+    return find_devices("cpu")[0]

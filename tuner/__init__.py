@@ -1,0 +1,1 @@
+"""Problems, candidates, checking, timing and selection. Imports nothing else of ours."""

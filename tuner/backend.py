@@ -1,0 +1,103 @@
+"""What the profiler needs from a back end. Buffers are plain addresses throughout."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.effort import Effort
+from convtune.tuner.geometry import Geometry
+
+ALIGNMENT = 16
+"""All that a caller promises of a buffer's address."""
+
+
+class Addresses(NamedTuple):
+    """The buffers of one launch, in the order of the geometry's `shapes`."""
+
+    first: int
+    second: int
+    out: int
+    workspace: int
+
+
+class Region(NamedTuple):
+    address: int
+    nbytes: int
+
+
+class Plan(Protocol):
+    """An algorithm made ready for one geometry."""
+
+    workspace_bytes: int
+    deterministic: bool
+
+    def run(self, addresses: Addresses, stream: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Candidate:
+    algorithm: Algorithm
+    effort: Effort = Effort.QUICK
+    """The least effort at which it is worth its cost."""
+    heuristic: bool = False
+    """It is among cuDNN's own choices, which are listed in cuDNN's order."""
+    last_resort: bool = False
+    """It is tried only if no other candidate is both right and deterministic."""
+
+
+class Catalogue(Protocol):
+    """The algorithms for one geometry."""
+
+    def candidates(self) -> list[Candidate]: ...
+
+    def variants(self, algorithm: Algorithm) -> list[Algorithm]:
+        """The algorithms that are one parameter away."""
+
+    def build(self, algorithm: Algorithm) -> Plan:
+        """Raises LoadError. Several threads may call this at once."""
+
+
+class Block(Protocol):
+    """Memory that is freed when the last reference to it goes."""
+
+    ptr: int
+
+
+class Deviation(NamedTuple):
+    """The element that strays furthest, in tolerances; infinite if it is not a number."""
+
+    ratio: float
+    position: tuple[int, ...]
+
+
+Replay = Callable[[], None]
+
+
+class Backend(Protocol):
+    def catalogue(self, geometry: Geometry) -> Catalogue: ...
+
+    def free_bytes(self) -> int: ...
+
+    def allocate(self, nbytes: int) -> Block:
+        """Raises MemoryError."""
+
+    def poison(self, region: Region) -> None:
+        """Set every bit, which reads as NaN in each float type."""
+
+    def digests(self, regions: Sequence[Region]) -> list[int]: ...
+
+    def randomise(self, geometry: Geometry, first: int, second: int) -> None:
+        """Fill both inputs, with the same values on every call."""
+
+    def reference(self, geometry: Geometry, first: int, second: int) -> Callable[[int], Deviation]:
+        """Compute the expected output, and return what compares an output with it.
+
+        The two input buffers are scratch space here, and must be randomised afterwards.
+        """
+
+    def record(self, plan: Plan, addresses: Addresses, launches: int) -> Replay:
+        """Prepare that many launches to be replayed without gaps; none runs yet."""
+
+    def time(self, replays: Sequence[Replay]) -> list[float]:
+        """Run each once, in order, and return their microseconds."""

@@ -1,0 +1,55 @@
+"""The final: fresh, interleaved timings of the candidates that survived screening."""
+
+import statistics
+from collections.abc import Sequence
+
+from convtune.tuner.bench import Bench
+from convtune.tuner.results import ProfileResult
+from convtune.tuner.selection import time_of
+
+# Long enough that the microseconds around a graph's launch stay under a percent.
+_SAMPLE_US = 400
+_MOST_LAUNCHES = 32
+_CLOSE_FACTOR = 1.5
+_CLOSE_US_PER_ROUND = 10_000
+_DISTANT_US_PER_ROUND = 500
+
+
+def launches_per_sample(screened_us: float) -> int:
+    return max(1, min(_MOST_LAUNCHES, round(_SAMPLE_US / screened_us)))
+
+
+def samples_due(screened_us: float, best_us: float, rounds: int) -> int:
+    """Fewer for a slow candidate, and fewer still if it is kept only for a tight limit."""
+    close = screened_us <= best_us * _CLOSE_FACTOR
+    allowance_us = rounds * (_CLOSE_US_PER_ROUND if close else _DISTANT_US_PER_ROUND)
+    return max(1, min(rounds, int(allowance_us / screened_us)))
+
+
+def hold_final(
+    bench: Bench, finalists: Sequence[ProfileResult], rounds: int
+) -> list[ProfileResult]:
+    """Return the finalists with their medians and spreads."""
+    best_us = min(map(time_of, finalists))
+    samples: dict[str, list[float]] = {p.algorithm.name: [] for p in finalists}
+    for index in range(rounds):
+        due = [p for p in finalists if index < samples_due(time_of(p), best_us, rounds)]
+        if not due:
+            break
+        # Rotating keeps a drift in clocks or caches from favouring one position.
+        due = due[index % len(due) :] + due[: index % len(due)]
+        times = bench.sample([(p.algorithm, launches_per_sample(time_of(p))) for p in due])
+        for profile, time in zip(due, times, strict=True):
+            samples[profile.algorithm.name].append(time)
+    return [_summarised(p, samples[p.algorithm.name]) for p in finalists]
+
+
+def _summarised(profile: ProfileResult, times: list[float]) -> ProfileResult:
+    spread = None
+    if len(times) > 1:
+        low, _, high = statistics.quantiles(times, method="inclusive")
+        spread = round(high - low, 3)
+    median = round(statistics.median(times), 3)
+    return profile.model_copy(
+        update={"elapsed_us": median, "spread_us": spread, "samples": len(times)}
+    )

@@ -1,0 +1,79 @@
+"""GPU memory, checking and timing for the profiler. Only the worker imports this."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import cupy
+
+from convtune.tuner.backend import Addresses, Block, Catalogue, Deviation, Plan, Region, Replay
+from convtune.tuner.cuda.catalogue import CudaCatalogue
+from convtune.tuner.cuda.checks import OUT_OF_MEMORY, Checks, Expected, allocate
+from convtune.tuner.environment import Device
+from convtune.tuner.errors import DeviceBusyError
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.spelling import DType
+
+runtime = cupy.cuda.runtime
+
+_QUEUEING_US_PER_REPLAY = 50
+
+
+class CudaBackend:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        try:
+            runtime.setDevice(device.index)
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+        except runtime.CUDARuntimeError as error:
+            if error.status == OUT_OF_MEMORY:
+                raise DeviceBusyError("too little GPU memory is free for a CUDA context") from None
+            raise
+        self._checks = functools.cache(functools.partial(Checks, self._stream.ptr))
+        # Digests and the delay kernel are the same for every dtype.
+        self._untyped = self._checks(DType.FLOAT32)
+
+    def catalogue(self, geometry: Geometry) -> Catalogue:
+        return CudaCatalogue(self._device, geometry)
+
+    def free_bytes(self) -> int:
+        return int(runtime.memGetInfo()[0])
+
+    def allocate(self, nbytes: int) -> Block:
+        return allocate(nbytes)
+
+    def poison(self, region: Region) -> None:
+        runtime.memsetAsync(region.address, 0xFF, region.nbytes, self._stream.ptr)
+
+    def digests(self, regions: Sequence[Region]) -> list[int]:
+        return self._untyped.digests(regions)
+
+    def randomise(self, geometry: Geometry, first: int, second: int) -> None:
+        self._checks(geometry.dtype).randomise(geometry, first, second, geometry.layout)
+
+    def reference(self, geometry: Geometry, first: int, second: int) -> Callable[[int], Deviation]:
+        checks = self._checks(geometry.dtype)
+        expected = Expected(checks, geometry, first, second)
+        return lambda out: checks.worst(geometry, out, expected)
+
+    def record(self, plan: Plan, addresses: Addresses, launches: int) -> Replay:
+        """As a CUDA graph, in the strictest mode: a winner must also work in a caller's."""
+        self._stream.begin_capture(runtime.streamCaptureModeGlobal)
+        try:
+            for _ in range(launches):
+                plan.run(addresses, self._stream.ptr)
+        finally:
+            # If the capture is broken this raises too, and the worker is replaced.
+            graph = self._stream.end_capture()
+        graph.upload(self._stream)
+        return functools.partial(graph.launch, self._stream)
+
+    def time(self, replays: Sequence[Replay]) -> list[float]:
+        events = [cupy.cuda.Event() for _ in range(len(replays) + 1)]
+        self._untyped.hold(_QUEUEING_US_PER_REPLAY * len(events))
+        events[0].record(self._stream)
+        for replay, end in zip(replays, events[1:], strict=True):
+            replay()
+            end.record(self._stream)
+        self._stream.synchronize()
+        return [1000 * cupy.cuda.get_elapsed_time(*pair) for pair in itertools.pairwise(events)]

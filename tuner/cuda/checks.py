@@ -1,0 +1,143 @@
+"""Random data, digests and the reference, all computed on the GPU."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from convtune.tuner.accuracy import input_scales, reduction_length, sample_points, tolerance
+from convtune.tuner.backend import Block, Deviation, Region
+from convtune.tuner.cuda.kernel import THREADS, Kernel, Shape, blocks_for
+from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.problem import Pass
+from convtune.tuner.spelling import DType, Layout
+
+runtime = cupy.cuda.runtime
+
+OUT_OF_MEMORY = 2
+
+# Past either bound the reference is sampled. They stand for about 0.1 s and 512 MiB.
+_FULL_MACS = 10**11
+_FULL_ELEMENTS = 2**27
+_MOST_POINTS = 2**20
+_LEAST_POINTS = 256
+_STREAMING_BLOCKS = 2048
+_RESULT_SLOTS = 16
+_OFFSET_BITS = 40
+
+
+def allocate(nbytes: int) -> Block:
+    """Straight from the driver: a pool would hold on to memory that a trainer may need."""
+    try:
+        block: Block = cupy.cuda.Memory(nbytes)
+    except runtime.CUDARuntimeError as error:
+        if error.status == OUT_OF_MEMORY:
+            raise MemoryError(str(error)) from None
+        raise
+    return block
+
+
+def _streaming(count: int) -> tuple[int, int]:
+    return min(blocks_for(count), _STREAMING_BLOCKS), THREADS
+
+
+class Checks:
+    """The kernels of checks.cu for one dtype, on one stream."""
+
+    def __init__(self, stream: int, dtype: DType) -> None:
+        self.stream = stream
+        self._randomise, self._digest, self._compare, self._find_not_finite, self._hold = (
+            Kernel("checks.cu", name, dtype)
+            for name in ("randomise", "digest", "compare", "find_not_finite", "hold")
+        )
+        self._results = allocate(8 * _RESULT_SLOTS)
+
+    def hold(self, microseconds: int) -> None:
+        self._hold.launch(self.stream, 1, 1, 1000 * microseconds)
+
+    def randomise(self, geometry: Geometry, first: int, second: int, layout: Layout) -> None:
+        inputs = zip((first, second), geometry.shapes[:2], input_scales(geometry), strict=True)
+        for seed, (address, shape, scale) in enumerate(inputs, 1):
+            count, last = math.prod(shape), layout is Layout.CHANNELS_LAST
+            args = (address, count, shape[1], math.prod(shape[2:]), last, seed, scale)
+            self._randomise.launch(self.stream, *_streaming(count), *args)
+
+    def digests(self, regions: Sequence[Region]) -> list[int]:
+        self._clear()
+        for slot, region in zip(range(_RESULT_SLOTS), regions, strict=False):
+            grid = _streaming(region.nbytes // 16)
+            self._digest.launch(self.stream, *grid, *region, self._results.ptr + 8 * slot)
+        return self._read()[: len(regions)]
+
+    def worst(self, geometry: Geometry, out: int, expected: "Expected") -> Deviation:
+        shape, bound, result = geometry.shapes[2], tolerance(geometry), self._results.ptr
+        self._clear()
+        offsets = expected.offsets.ptr if expected.offsets else 0
+        args = (out, expected.values.ptr, offsets, expected.count, bound.relative, bound.absolute)
+        self._compare.launch(self.stream, *_streaming(expected.count), *args, result)
+        if offsets:
+            count = math.prod(shape)
+            self._find_not_finite.launch(self.stream, *_streaming(count), out, count, result)
+        ratio_bits, offset = divmod(self._read()[0], 2**_OFFSET_BITS)
+        strides = dense_strides(shape, geometry.layout)
+        return Deviation(
+            struct.unpack("f", struct.pack("I", ratio_bits << 8))[0],
+            tuple(offset // stride % size for stride, size in zip(strides, shape, strict=True)),
+        )
+
+    def upload(self, values: NDArray[Any]) -> Block:
+        block = allocate(values.nbytes)
+        self._copy(block.ptr, values.ctypes.data, values.nbytes)
+        return block
+
+    def _clear(self) -> None:
+        runtime.memsetAsync(self._results.ptr, 0, 8 * _RESULT_SLOTS, self.stream)
+
+    def _read(self) -> list[int]:
+        host = np.empty(_RESULT_SLOTS, np.uint64)
+        self._copy(host.ctypes.data, self._results.ptr, host.nbytes)
+        return [int(value) for value in host]
+
+    def _copy(self, target: int, source: int, nbytes: int) -> None:
+        runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, self.stream)
+        runtime.streamSynchronize(self.stream)
+
+
+class Expected:
+    """The reference output: all of it in memory order, or the elements at `offsets`."""
+
+    def __init__(self, checks: Checks, geometry: Geometry, first: int, second: int) -> None:
+        shape = geometry.shapes[2]
+        self.count = math.prod(shape)
+        self.offsets: Block | None = None
+        self._points: Block | None = None
+        affordable = max(_FULL_MACS // reduction_length(geometry), _LEAST_POINTS)
+        if self.count > min(affordable, _FULL_ELEMENTS):
+            points = sample_points(shape, min(affordable // 4, _MOST_POINTS))
+            strides = np.array(dense_strides(shape, geometry.layout))
+            self.count = len(points)
+            self.offsets = checks.upload(strides @ np.array(np.unravel_index(points, shape)))
+            self._points = checks.upload(points)
+        self.values = allocate(self.count * max(geometry.dtype.itemsize, 4))
+        checks.randomise(geometry, first, second, Layout.CHANNELS_FIRST)
+        Kernel("reference.cu", geometry.direction, geometry.dtype).launch(
+            checks.stream,
+            *self._grid(geometry),
+            Shape.of(geometry),
+            first,
+            second,
+            self.values.ptr,
+            self._points.ptr if self._points else 0,
+            self.count,
+            geometry.layout is Layout.CHANNELS_LAST,
+        )
+
+    def _grid(self, geometry: Geometry) -> tuple[int, int]:
+        if geometry.direction is not Pass.BACKWARD_FILTER:
+            return blocks_for(self.count), THREADS
+        # A block halves its sums, so its size is a power of two: the least that covers an image.
+        return self.count, min(max(1 << (math.prod(geometry.y[2:]) - 1).bit_length(), 32), 512)

@@ -1,0 +1,36 @@
+"""The plan for kernels/direct.cu, which supports every geometry."""
+
+import ctypes
+import math
+
+from convtune.tuner.backend import Addresses
+from convtune.tuner.cuda.kernel import THREADS, Kernel, Shape, blocks_for, on_gpu
+from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.problem import Pass
+
+NAME = "direct_kernel"
+VERSION = 1
+
+
+class _Strides(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int64 * 5) for name in ("first", "second", "out"))
+
+
+class DirectPlan:
+    workspace_bytes = 0
+    deterministic = True
+
+    def __init__(self, gpu: int, geometry: Geometry) -> None:
+        g = geometry.with_axes(3)
+        self._gpu = gpu
+        self._kernel = Kernel("direct.cu", g.direction, g.dtype)
+        self._shape = Shape.of(g)
+        self._strides = _Strides(*(dense_strides(shape, g.layout) for shape in g.shapes))
+        self._count = math.prod(g.shapes[2])
+        block_each = g.direction is Pass.BACKWARD_FILTER
+        self._blocks = self._count if block_each else blocks_for(self._count)
+
+    def run(self, addresses: Addresses, stream: int) -> None:
+        args = (self._shape, self._strides, *addresses[:3], self._count)
+        with on_gpu(self._gpu):
+            self._kernel.launch(stream, self._blocks, THREADS, *args)

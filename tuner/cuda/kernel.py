@@ -1,0 +1,76 @@
+"""Compiling and launching our own kernels."""
+
+import ctypes
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import cupy
+
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.kernels import kernel_source
+from convtune.tuner.spelling import DType
+
+THREADS = 256
+_MOST_BLOCKS = 2**20
+
+
+class Shape(ctypes.Structure):
+    """Mirrors Shape in kernels/common.cuh."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64 * 5) for name in ("x", "w", "y")),
+        *((name, ctypes.c_int64 * 3) for name in ("stride", "dilation", "pad")),
+        ("groups", ctypes.c_int64),
+    )
+
+    @classmethod
+    def of(cls, geometry: Geometry) -> Self:
+        g = geometry.with_axes(3)
+        return cls(g.x, g.w, g.y, g.stride, g.dilation, g.pad_before, g.groups)
+
+
+@contextmanager
+def on_gpu(index: int) -> Iterator[None]:
+    """Make a GPU's context current, which a thread that is new to CUDA also needs."""
+    previous = cupy.cuda.runtime.getDevice()
+    cupy.cuda.runtime.setDevice(index)
+    try:
+        yield
+    finally:
+        if previous != index:
+            cupy.cuda.runtime.setDevice(previous)
+
+
+@functools.cache
+def _module(file: str, dtype: DType) -> Any:
+    return cupy.RawModule(code=kernel_source(file, dtype), options=("--std=c++17",))
+
+
+class Kernel:
+    """A compiled function on the current GPU. Its ints are 64 bits wide and its floats double."""
+
+    def __init__(self, file: str, name: str, dtype: DType) -> None:
+        self._function = _module(file, dtype).get_function(name).kernel
+
+    def launch(
+        self, stream: int, blocks: int, threads: int, *args: int | float | ctypes.Structure
+    ) -> None:
+        """Kernels stride over their work, so `blocks` may be cut short."""
+        values = [_as_c(arg) for arg in args]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        grid, block = (min(blocks, _MOST_BLOCKS), 1, 1), (threads, 1, 1)
+        cupy.cuda.driver.launchKernel(
+            self._function.ptr, *grid, *block, 0, stream, ctypes.addressof(pointers), 0
+        )
+
+
+def _as_c(arg: int | float | ctypes.Structure) -> Any:
+    if isinstance(arg, int):
+        return ctypes.c_int64(arg)
+    return ctypes.c_double(arg) if isinstance(arg, float) else arg
+
+
+def blocks_for(count: int) -> int:
+    return max(1, -(-count // THREADS))

@@ -1,0 +1,12 @@
+"""CUDA C++ sources. Nothing but a dtype's name is ever added to them."""
+
+from importlib.resources import files
+
+from convtune.tuner.spelling import DType
+
+
+def kernel_source(file: str, dtype: DType) -> str:
+    # One text, not an #include: CuPy's cache key would not see a change in a header.
+    folder = files(__name__)
+    parts = (folder.joinpath(name).read_text(encoding="utf-8") for name in ("common.cuh", file))
+    return "\n".join([f"#define {dtype.name}", *parts])

@@ -1,0 +1,44 @@
+"""The `convtune` command."""
+
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from convtune.app.commands.serve import serve
+from convtune.tuner.errors import ConvtuneError, InvalidInputError
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+cli.command()(serve)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"convtune {version('convtune')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the fastest correct convolution algorithm for a GPU, by measuring it."""
+
+
+def main() -> None:
+    """Exit with 2 for bad input, and 1 for any other failure."""
+    # Unwinding, unlike the default action, hands a running job back to the queue.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        cli(prog_name="convtune")
+    except ConvtuneError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+
+
+if __name__ == "__main__":
+    main()

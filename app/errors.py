@@ -1,0 +1,39 @@
+"""Errors as the API reports them."""
+
+from collections.abc import Mapping
+
+from pydantic import Field
+
+from convtune.db.errors import StoreError
+from convtune.tuner.errors import ConvtuneError, InvalidInputError
+from convtune.tuner.record import Record
+
+
+class Fault(Record):
+    status: int = Field(description="The HTTP status, which an item of a batch has nowhere else")
+    field: str = Field(description="The field, line or part of the service at fault")
+    cause: str
+
+
+class ErrorBody(Record):
+    error: Fault
+
+
+class ApiError(ConvtuneError):
+    """A refusal with its own HTTP status."""
+
+    def __init__(
+        self, status: int, field: str, cause: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(f"{field}: {cause}")
+        self.fault = Fault(status=status, field=field, cause=cause)
+        self.headers = headers
+
+
+def fault_of(error: ConvtuneError) -> Fault:
+    if isinstance(error, ApiError):
+        return error.fault
+    if isinstance(error, InvalidInputError):
+        return Fault(status=422, field=error.field, cause=error.cause)
+    field = "database" if isinstance(error, StoreError) else "device"
+    return Fault(status=503, field=field, cause=str(error))

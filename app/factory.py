@@ -1,0 +1,29 @@
+"""The web application, made from the parts that it is handed."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from convtune.app.routes import algorithms, health, jobs, runs, transfer, tune
+from convtune.app.routes.failures import handle_failures
+from convtune.app.routes.schema import complete_schema
+from convtune.app.service import Service
+
+# Routes are tried in order, so the busiest come first.
+_ROUTE_GROUPS = (tune, jobs, algorithms, runs, transfer, health)
+
+
+def create_app(service: Service) -> FastAPI:
+    """The caller starts and stops the service."""
+    app: FastAPI = FastAPIOffline(
+        title="convtune",
+        summary="The fastest correct convolution algorithm, measured on the device.",
+        version=version("convtune"),
+        redoc_url=None,
+    )
+    for group in _ROUTE_GROUPS:
+        app.include_router(group.router(service))
+    handle_failures(app)
+    complete_schema(app)
+    return app

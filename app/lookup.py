@@ -1,0 +1,105 @@
+"""Stored answers, kept in memory until a new run of their problem is stored."""
+
+import contextlib
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convtune.app.verdicts import Verdict, choose
+from convtune.db.errors import StoreError
+from convtune.db.runs import Runs
+from convtune.tuner.effort import Effort
+from convtune.tuner.problem import Pass
+from convtune.tuner.rules import Rules
+from convtune.tuner.selection import Limits
+
+_CAPACITY = 4096
+_REFRESH_S = 0.1
+_MOST_ADDITIONS = 500
+
+
+class Question(NamedTuple):
+    """All that a stored answer depends on, besides the runs."""
+
+    environment_id: str
+    problem_key: str
+    passes: tuple[Pass, ...]
+    effort: Effort
+    limits: Limits
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class Findings:
+    verdicts: dict[Pass, Verdict]
+    """A pass without a run of enough effort is absent."""
+    seen_runs: frozenset[int]
+
+
+class Lookup:
+    """Misses are never kept, and another process's run is noticed within `refresh_s`."""
+
+    def __init__(
+        self, runs: Runs, capacity: int = _CAPACITY, refresh_s: float = _REFRESH_S
+    ) -> None:
+        self._runs = runs
+        self._capacity = capacity
+        self._refresh_s = refresh_s
+        self._kept: OrderedDict[Question, Findings] = OrderedDict()
+        self._generation = 0
+        self._lock = threading.Lock()
+        self._newest_run = 0
+        self._fresh_until = 0.0
+        self._refreshing = threading.Lock()
+
+    def remembered(self, question: Question) -> Findings | None:
+        """Never touches the database, so the event loop may call it. On None, call `find`."""
+        return self._recall(question) if time.monotonic() < self._fresh_until else None
+
+    def find(self, question: Question) -> Findings:
+        self._refresh()
+        if findings := self._recall(question):
+            return findings
+        generation = self._generation
+        heads = self._runs.current(question.environment_id, question.problem_key)
+        verdicts = {}
+        for pass_ in question.passes:
+            own = (head for head in heads if head.pass_ is pass_)
+            if verdict := choose(self._runs, own, question.effort, question.limits, question.rules):
+                verdicts[pass_] = verdict
+        findings = Findings(verdicts, frozenset(head.id for head in heads))
+        with self._lock:
+            # If anything was forgotten meanwhile, what was just read may be older than that.
+            if len(verdicts) == len(question.passes) and generation == self._generation:
+                self._kept[question] = findings
+                if len(self._kept) > self._capacity:
+                    self._kept.popitem(last=False)
+        return findings
+
+    def forget(self, problem_keys: set[str] | None = None) -> None:
+        """Drop what is kept of these problems, or of all."""
+        with self._lock:
+            self._generation += 1
+            for question in list(self._kept):
+                if problem_keys is None or question.problem_key in problem_keys:
+                    del self._kept[question]
+
+    def _recall(self, question: Question) -> Findings | None:
+        with self._lock:
+            if findings := self._kept.get(question):
+                self._kept.move_to_end(question)
+            return findings
+
+    def _refresh(self) -> None:
+        with self._refreshing:
+            if time.monotonic() < self._fresh_until:
+                return
+            # While the database is down, what is kept is still the best answer there is.
+            with contextlib.suppress(StoreError):
+                if added := self._runs.added_after(self._newest_run, _MOST_ADDITIONS):
+                    complete = len(added) < _MOST_ADDITIONS
+                    self.forget({run.problem_key for run in added} if complete else None)
+                    self._newest_run = added[0].run_id
+            self._fresh_until = time.monotonic() + self._refresh_s

@@ -1,0 +1,69 @@
+"""The OpenAPI description of bodies and errors.
+
+Routes read their own bodies: that is faster, and works whatever Content-Type curl sends.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+
+from convtune.app.errors import ErrorBody
+
+_COMPONENT = "#/components/schemas/{model}"
+_MEANINGS = {
+    404: "Not found",
+    409: "The request names another environment, for which nothing is stored",
+    422: "Bad input; nothing was stored",
+    503: "The database or the device cannot be used",
+}
+
+_SMALL = {"input": [2, 16, 28, 28], "filter": [32, 16, 3, 3], "padding": 1}
+PROBLEM_EXAMPLES: dict[str, dict[str, Any]] = {
+    "A small layer, which the cpu back end can tune too": _SMALL,
+    "A ResNet-50 layer in bfloat16": {
+        "input": [128, 64, 56, 56],
+        "filter": [64, 64, 3, 3],
+        "padding": 1,
+        "dtype": "bfloat16",
+        "layout": "channels_last",
+    },
+    "One deterministic pass without workspace": {
+        **_SMALL,
+        "passes": ["backward_filter"],
+        "deterministic": True,
+        "max_workspace_bytes": 0,
+        "label": "block1.conv2",
+    },
+}
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`."""
+    return {status: {"model": ErrorBody, "description": _MEANINGS[status]} for status in statuses}
+
+
+def json_body(model: type[BaseModel], examples: Mapping[str, Any]) -> dict[str, Any]:
+    """For a route's `openapi_extra`."""
+    content = {
+        "schema": model.model_json_schema(ref_template=_COMPONENT),
+        "examples": {name: {"value": value} for name, value in examples.items()},
+    }
+    return {"requestBody": {"required": True, "content": {"application/json": content}}}
+
+
+def complete_schema(app: FastAPI) -> None:
+    """Move the definitions that `json_body` brings to where its references point."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        for operations in schema["paths"].values():
+            for operation in operations.values():
+                for content in operation.get("requestBody", {}).get("content", {}).values():
+                    for name, definition in content["schema"].pop("$defs", {}).items():
+                        schema["components"]["schemas"].setdefault(name, definition)
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]

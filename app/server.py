@@ -1,0 +1,50 @@
+"""Serving the application over HTTP."""
+
+import socket
+
+import uvicorn
+
+from convtune.app.factory import create_app
+from convtune.app.service import Service
+from convtune.tuner.errors import InvalidInputError
+
+_GRACE_S = 5
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise InvalidInputError(
+            "--host, --port", f"cannot listen on {host}:{port} ({error}); choose another"
+        ) from None
+    # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    """`run([listener])` serves until SIGINT or SIGTERM, and then raises that signal again."""
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(
+            uvicorn.Config(
+                create_app(service),
+                log_config=None,
+                access_log=False,
+                lifespan="off",
+                timeout_graceful_shutdown=_GRACE_S,
+            )
+        )
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Waiting requests get their 202 now, and can follow the job after a restart.
+        self._service.watcher.stop()
+        await super().shutdown(sockets)

@@ -1,0 +1,204 @@
+"""Answering requests: from the store where it can, and otherwise by way of the queue."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from convtune.app.answers import JobStatus, answer_json
+from convtune.app.errors import ApiError
+from convtune.app.job_status import failure_of, status_of
+from convtune.app.lookup import Findings, Lookup, Question
+from convtune.app.scheduler import LEASE_S, Scheduler
+from convtune.app.tune_request import EnvironmentSpec, Mode, Order
+from convtune.app.verdicts import judge
+from convtune.app.watcher import Watcher
+from convtune.db.jobs import Job, JobState
+from convtune.db.store import Store
+from convtune.db.tickets import Ticket
+from convtune.tuner.devices import check_tunable
+from convtune.tuner.environment import Environment
+from convtune.tuner.problem import Pass
+from convtune.tuner.rules import Rules
+from convtune.tuner.tuning import Tuner
+
+T = TypeVar("T")
+
+_THREADS = 4
+_NOTHING = Findings({}, frozenset())
+
+
+class Service:
+    """A context manager, within which its threads run. With no tuners, it serves only lookups.
+
+    An answer is returned as JSON text. Every method may raise a ConvtuneError.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        tuners: Sequence[Tuner],
+        rules: Callable[[], Rules] = Rules,
+        lease_s: float = LEASE_S,
+    ) -> None:
+        self.store = store
+        self.rules = rules
+        """Called for every request, on the event loop, so it must not block."""
+        self.environment = tuners[0].device.environment if tuners else None
+        self.lookup = Lookup(store.runs)
+        self.watcher = Watcher(store.jobs)
+        self.schedulers = [
+            Scheduler(store.jobs, tuner, rules, self._job_changed, lease_s) for tuner in tuners
+        ]
+        self._devices = {tuner.device.environment.id: tuner.device for tuner in reversed(tuners)}
+        # Apart, so that writers stuck behind a lock cannot hold up stored answers.
+        self._readers = ThreadPoolExecutor(_THREADS, "reader")
+        self._writers = ThreadPoolExecutor(_THREADS, "writer")
+
+    def __enter__(self) -> Self:
+        self.watcher.start()
+        for scheduler in self.schedulers:
+            scheduler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.watcher.stop()
+        for scheduler in self.schedulers:
+            scheduler.stop()
+        self._readers.shutdown()
+        self._writers.shutdown()
+
+    async def tune(self, order: Order) -> str | JobStatus:
+        """The answer or, past the request's `wait_s`, the job that will give it."""
+        deadline = time.monotonic() + order.request.wait_s
+        begun = await self.begin(order)
+        return await self.conclude(begun, deadline) if isinstance(begun, Ticket) else begun
+
+    async def begin(self, order: Order) -> str | Ticket:
+        """The stored answer, or a ticket for the jobs that were queued."""
+        request = order.request
+        environment = self._environment_for(request.environment)
+        device = self._devices.get(environment.id)
+        may_tune = device is not None and request.mode is not Mode.LOOKUP
+        forced = request.mode is Mode.FORCE
+        question = Question(
+            environment.id,
+            order.problem_key,
+            order.passes,
+            request.effort,
+            order.limits,
+            self.rules(),
+        )
+        while True:
+            findings = _NOTHING if forced else await self._find(question)
+            usable = {
+                pass_: verdict.result_json
+                for pass_, verdict in findings.verdicts.items()
+                if not (verdict.stale and may_tune)
+            }
+            if len(usable) == len(order.passes):
+                return answer_json(order.problem_json, environment, usable)
+            missing = [pass_ for pass_ in order.passes if pass_ not in usable]
+            if device is None or not may_tune:
+                raise self._cannot_tune(order, environment, missing)
+            check_tunable(order.problem, device)
+            jobs = await _in_pool(
+                self._writers,
+                self.store.jobs.enqueue,
+                environment.id,
+                order.problem,
+                missing,
+                request.effort,
+                request.label,
+                None if forced else findings.seen_runs,
+            )
+            if jobs is not None:
+                break
+            self.lookup.forget({order.problem_key})
+        for scheduler in self.schedulers:
+            scheduler.wake()
+        return Ticket(
+            environment=environment,
+            problem=order.problem,
+            passes=order.passes,
+            effort=request.effort,
+            limits=order.limits,
+            jobs=jobs,
+        )
+
+    async def conclude(self, ticket: Ticket, deadline: float) -> str | JobStatus:
+        """Wait until `time.monotonic()` reaches the deadline, at most."""
+        jobs, answer = await self._follow(ticket, deadline - time.monotonic())
+        if answer is not None:
+            return answer
+        if fault := failure_of(ticket, jobs):
+            raise ApiError(fault.status, fault.field, fault.cause)
+        await _in_pool(self._writers, self.store.tickets.add, ticket)
+        return status_of(ticket.id, ticket, jobs, None)
+
+    async def job(self, ticket_id: str, wait_s: float = 0.0) -> JobStatus:
+        ticket = await _in_pool(self._readers, self.store.tickets.get, ticket_id)
+        if ticket is None:
+            raise ApiError(404, "id", f"there is no job {ticket_id}")
+        return status_of(ticket_id, ticket, *await self._follow(ticket, wait_s))
+
+    async def _find(self, question: Question) -> Findings:
+        return self.lookup.remembered(question) or await _in_pool(
+            self._readers, self.lookup.find, question
+        )
+
+    async def _follow(self, ticket: Ticket, wait_s: float) -> tuple[dict[int, Job], str | None]:
+        """The ticket's jobs after that long at most, and its answer if they are done."""
+
+        def read() -> tuple[dict[int, Job], str | None]:
+            jobs = self.store.jobs.get(ticket.jobs.values())
+            return jobs, self._answer(ticket, jobs) if ticket.state(jobs) is JobState.DONE else None
+
+        await self.watcher.wait(ticket, wait_s)
+        return await _in_pool(self._readers, read)
+
+    def _answer(self, ticket: Ticket, jobs: Mapping[int, Job]) -> str:
+        runs, rules, key = self.store.runs, self.rules(), ticket.problem.key
+        # Another process may have made the runs, and the caller's next lookup must find them.
+        self.lookup.forget({key})
+        verdicts = {
+            head.pass_: judge(runs, head, ticket.limits, rules, cached=False)
+            for head in runs.heads([job.run_id for job in jobs.values() if job.run_id])
+        }
+        if rest := tuple(pass_ for pass_ in ticket.passes if pass_ not in verdicts):
+            question = Question(
+                ticket.environment.id, key, rest, ticket.effort, ticket.limits, rules
+            )
+            verdicts |= self.lookup.find(question).verdicts
+        if len(verdicts) < len(ticket.passes):
+            raise ApiError(404, "id", "the job's runs are no longer stored; send the request again")
+        results = {pass_: verdicts[pass_].result_json for pass_ in ticket.passes}
+        return answer_json(ticket.problem.model_dump_json(), ticket.environment, results)
+
+    def _job_changed(self, job: Job) -> None:
+        self.lookup.forget({job.problem.key})
+        self.watcher.ring()
+
+    def _environment_for(self, spec: EnvironmentSpec | None) -> Environment:
+        if spec is None and self.environment is not None:
+            return self.environment
+        environment = (spec or EnvironmentSpec()).resolve(self.environment)
+        device = self._devices.get(environment.id)
+        return device.environment if device else environment
+
+    def _cannot_tune(self, order: Order, environment: Environment, missing: list[Pass]) -> ApiError:
+        lack = (
+            f"no run of effort {order.request.effort} or more is stored for {', '.join(missing)} "
+            f"of {order.problem.describe()} on {environment.describe()}"
+        )
+        if environment.id in self._devices:
+            return ApiError(404, "mode", f"{lack}, and lookup never tunes")
+        if order.request.mode is Mode.FORCE:
+            lack = f"the request is to tune on {environment.describe()}"
+        own = " and ".join(device.environment.describe() for device in self._devices.values())
+        return ApiError(409, "environment", f"{lack}, and this service tunes on {own or 'nothing'}")
+
+
+async def _in_pool(pool: ThreadPoolExecutor, function: Callable[..., T], *args: object) -> T:
+    return await asyncio.get_running_loop().run_in_executor(pool, function, *args)

@@ -1,0 +1,59 @@
+"""Settings, each read from a CONVTUNE_* environment variable."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from convtune.tuner.devices import BackendChoice
+from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.profiler import MemoryPolicy
+from convtune.tuner.record import explain
+from convtune.tuner.rules import Rules, WinogradMode
+from convtune.tuner.tuning import TunerOptions
+
+_PREFIX = "CONVTUNE_"
+_AnyCase = BeforeValidator(lambda value: str(value).strip().lower())
+
+
+def _base_url(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    return url.rstrip("/")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+
+    db: str = Field(
+        default_factory=lambda: str(platformdirs.user_data_path("convtune") / "convtune.db"),
+        repr=False,
+    )
+    backend: Annotated[BackendChoice, _AnyCase] = "auto"
+    url: Annotated[str, AfterValidator(_base_url)] | None = None
+    token: SecretStr | None = None
+    cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("convtune"))
+    winograd_nonfused: Annotated[WinogradMode, _AnyCase] = WinogradMode.AUTO
+    workspace_limit_bytes: Annotated[ByteSize, Field(ge=0)] | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] | None = None
+
+    def rules(self) -> Rules:
+        return Rules(winograd=self.winograd_nonfused)
+
+    def tuner_options(self) -> TunerOptions:
+        limit = self.workspace_limit_bytes
+        return TunerOptions(
+            memory=MemoryPolicy(workspace_limit_bytes=None if limit is None else int(limit)),
+            cache_dir=self.cache_dir.expanduser(),
+        )
+
+
+def load_settings() -> Settings:
+    """Raises InvalidInputError, which names the variable."""
+    try:
+        return Settings()
+    except ValidationError as failure:
+        fault = explain(failure.errors()[0], "settings")
+        raise InvalidInputError(_PREFIX + fault.field.upper(), fault.cause) from None

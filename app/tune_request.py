@@ -1,0 +1,138 @@
+"""A request to tune: a problem, and how it should be answered."""
+
+import functools
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StrictBool, TypeAdapter
+
+from convtune.db.history import Text
+from convtune.tuner.effort import Effort
+from convtune.tuner.environment import (
+    CPU_ENVIRONMENT,
+    BackendName,
+    Environment,
+    EnvironmentId,
+    parse_version,
+)
+from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem_spec import ProblemSpec
+from convtune.tuner.record import Record, parse
+from convtune.tuner.selection import Limits
+
+MAX_WAIT_S = 86_400
+_REMEMBERED_BODIES = 2048
+_LONGEST_REMEMBERED_BYTES = 2048
+
+
+class Mode(StrEnum):
+    AUTO = "auto"
+    LOOKUP = "lookup"
+    FORCE = "force"
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool | str):
+        raise ValueError("must be a number")
+    return value
+
+
+def _version_text(value: Any) -> Any:
+    # PyTorch gives the version as one integer. A float stays wrong: 9.10 would read as 9.1.
+    return str(value) if type(value) is int else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_Name = Annotated[Text, Field(min_length=1, max_length=200)]
+
+
+class EnvironmentSpec(Record):
+    """The caller's GPU model and cuDNN version. An answer's `environment` is accepted too."""
+
+    device: _Name | None = None
+    cudnn: Annotated[_Name, BeforeValidator(_version_text)] | None = None
+    backend: BackendName | None = None
+    id: EnvironmentId | None = None
+    driver: _Name | None = None
+    compiler: _Name | None = None
+
+    def resolve(self, own: Environment | None) -> Environment:
+        """What is left out is taken from the service's own environment."""
+        device, cudnn = self.device, self.cudnn
+        if own and device in (None, own.device):
+            device, cudnn = own.device, cudnn or own.cudnn
+        if device is None:
+            raise InvalidInputError("environment.device", "is required: this node has no device")
+        on_cpu = device == CPU_ENVIRONMENT.device
+        if cudnn is not None:
+            parse_version(cudnn, "environment.cudnn")
+        backend = self.backend or (BackendName.CPU if on_cpu else BackendName.CUDA)
+        environment = Environment.of(backend, device, cudnn)
+        if self.id not in (None, environment.id):
+            raise InvalidInputError(
+                "environment.id", f"is not that of {environment.describe()}; give device and cudnn"
+            )
+        return environment
+
+
+class TuneRequest(ProblemSpec):
+    """A problem and, in the same object, how to answer it."""
+
+    passes: Annotated[tuple[Pass, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (
+        Field(default=None, description="By default, all that the operation has")
+    )
+    max_workspace_bytes: (
+        Annotated[int, Field(ge=0, le=2**64 - 1), BeforeValidator(_number)] | None
+    ) = None
+    deterministic: StrictBool = False
+    effort: Effort = Effort.STANDARD
+    mode: Mode = Field(default=Mode.AUTO, description="lookup never tunes; force tunes again")
+    wait_s: Annotated[float, Field(ge=0, le=MAX_WAIT_S), BeforeValidator(_number)] = Field(
+        default=60, description="After this long, the reply is 202 and a job"
+    )
+    label: Text | None = Field(default=None, description="Kept with new runs; not in the key")
+    environment: EnvironmentSpec | None = Field(
+        default=None, description="By default, the service's own"
+    )
+
+
+@dataclass(frozen=True)
+class Order:
+    """A checked request, with all that can be worked out from it alone."""
+
+    request: TuneRequest
+    problem: Problem
+    problem_key: str
+    problem_json: str
+    passes: tuple[Pass, ...]
+    limits: Limits
+
+
+_REQUEST = TypeAdapter(TuneRequest)
+
+
+def parse_order(body: bytes) -> Order:
+    """Read a request's JSON. Raises InvalidInputError."""
+    # Every rank of a job sends the same bytes, and checking them costs more than the lookup.
+    return (_remembered if len(body) <= _LONGEST_REMEMBERED_BYTES else _parse)(body)
+
+
+def _parse(body: bytes) -> Order:
+    request = parse(_REQUEST, body, "body")
+    problem = request.canonical()
+    return Order(
+        request=request,
+        problem=problem,
+        problem_key=problem.key,
+        problem_json=problem.model_dump_json(),
+        passes=tuple(dict.fromkeys(request.passes or problem.passes)),
+        limits=Limits(request.max_workspace_bytes, request.deterministic),
+    )
+
+
+_remembered = functools.lru_cache(_REMEMBERED_BODIES)(_parse)

@@ -1,0 +1,70 @@
+"""Choosing the run that answers a pass, and the winners within it."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from convtune.app.answers import PassResult
+from convtune.db.runs import RunHead, Runs
+from convtune.tuner.effort import Effort
+from convtune.tuner.rules import Rules
+from convtune.tuner.selection import Limits, fastest, select
+
+_log = logging.getLogger("convtune.selection")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    stale: bool
+    result_json: str
+    """A `PassResult`."""
+
+
+def choose(
+    runs: Runs, heads: Iterable[RunHead], effort: Effort, limits: Limits, rules: Rules
+) -> Verdict | None:
+    """From one pass's runs: the newest of at least that effort, a clean one before a contended."""
+    enough = [head for head in heads if head.effort.rank >= effort.rank]
+    newest = {head.contended: head for head in sorted(enough, key=lambda h: (h.started_at, h.id))}
+    first = None
+    for contended in sorted(newest):
+        verdict = judge(runs, newest[contended], limits, rules, cached=True)
+        # A stale clean run must give way, or a GPU that is always busy would tune for ever.
+        if not verdict.stale:
+            return verdict
+        first = first or verdict
+    return first
+
+
+def judge(runs: Runs, head: RunHead, limits: Limits, rules: Rules, *, cached: bool) -> Verdict:
+    """Select within one run, and log the selection."""
+    run = head.finalists()
+    selection = select(run, limits, rules)
+    if selection.best is None or selection.best != fastest(filter(limits.allow, run.profiles)):
+        # Only now do the losers matter: to say why none won, or if one could replace the winner.
+        selection = select(runs.whole(head.id) or run, limits, rules)
+    _log.info(
+        "%s %s on %s, run %d: %s",
+        run.problem.describe(),
+        run.pass_,
+        run.environment.describe(),
+        head.id,
+        selection.describe(),
+    )
+    result = PassResult(
+        run_id=head.id,
+        cached=cached,
+        effort=run.effort,
+        stale=run.stale or selection.finalists_removed,
+        contended=run.contended,
+        imported=head.imported,
+        speedup_vs_heuristic=selection.speedup_vs_heuristic,
+        speedup_vs_best_cudnn=selection.speedup_vs_best_cudnn,
+        best=selection.best,
+        best_no_workspace=selection.best_no_workspace,
+        best_cudnn=selection.best_cudnn,
+        best_classic=selection.best_classic,
+        baseline=selection.baseline,
+        reason=selection.reason,
+    )
+    return Verdict(result.stale, result.model_dump_json())

@@ -1,0 +1,81 @@
+"""Waking the requests that wait for jobs. However many wait, they cost one thread and one query."""
+
+import asyncio
+import contextlib
+import threading
+from concurrent.futures import Future, InvalidStateError
+
+from convtune.db.errors import StoreError
+from convtune.db.jobs import Jobs, JobState
+from convtune.db.tickets import Ticket
+
+_POLL_S = 0.25
+
+
+class Watcher:
+    """This process's schedulers `ring` it; polling finds what other processes have finished."""
+
+    def __init__(self, jobs: Jobs, poll_s: float = _POLL_S) -> None:
+        self._jobs = jobs
+        self._poll_s = poll_s
+        self._waiting: dict[Future[None], Ticket] = {}
+        self._lock = threading.Lock()
+        self._bell = threading.Event()
+        self._stopped = False
+        self._thread = threading.Thread(target=self._watch, name="watcher", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """End every wait, present and future."""
+        with self._lock:
+            self._stopped = True
+            for future in self._waiting:
+                _wake(future)
+        self.ring()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def ring(self) -> None:
+        self._bell.set()
+
+    async def wait(self, ticket: Ticket, timeout_s: float) -> None:
+        """Return when the ticket is done or has failed, or the time is up."""
+        future: Future[None] = Future()
+        with self._lock:
+            if self._stopped or timeout_s <= 0:
+                return
+            self._waiting[future] = ticket
+        # Its jobs may have ended before it began to wait.
+        self.ring()
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.wrap_future(future), timeout_s)
+        finally:
+            with self._lock:
+                del self._waiting[future]
+
+    def _watch(self) -> None:
+        while not self._stopped:
+            self._bell.wait(self._poll_s)
+            self._bell.clear()
+            with self._lock:
+                waiting = dict(self._waiting)
+            if not waiting:
+                continue
+            try:
+                jobs = self._jobs.get(
+                    {i for ticket in waiting.values() for i in ticket.jobs.values()}
+                )
+            except StoreError:
+                continue  # Each request meets the error itself if it lasts until its time is up.
+            for future, ticket in waiting.items():
+                if ticket.state(jobs) in (JobState.DONE, JobState.FAILED):
+                    _wake(future)
+
+
+def _wake(future: Future[None]) -> None:
+    # It may have timed out, or been woken by an earlier round.
+    with contextlib.suppress(InvalidStateError):
+        future.set_result(None)

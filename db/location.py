@@ -1,0 +1,41 @@
+"""Reading CONVTUNE_DB, which is a file's path or a URL."""
+
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from convtune.tuner.errors import InvalidInputError
+
+_SETTING = "CONVTUNE_DB"
+
+
+def parse_location(location: str | Path) -> URL:
+    text = str(location)
+    if "://" not in text:
+        return _sqlite_file(text)
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        # The text may hold a password, so it is not repeated.
+        raise InvalidInputError(_SETTING, "is not a valid database URL") from None
+    if url.get_backend_name() == "sqlite":
+        return _sqlite_file(url.database)
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    raise InvalidInputError(
+        _SETTING, f"{url.drivername} is not supported; give a file's path or a postgresql:// URL"
+    )
+
+
+def describe_location(url: URL) -> str:
+    """The location without its password, which may also stand among the query's options."""
+    if url.get_backend_name() == "sqlite":
+        return str(url.database)
+    return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+
+
+def _sqlite_file(path: str | None) -> URL:
+    if not path or path == ":memory:":
+        raise InvalidInputError(_SETTING, "must name a file: connections cannot share :memory:")
+    return URL.create("sqlite", database=str(Path(path).expanduser().absolute()))

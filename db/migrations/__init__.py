@@ -1,0 +1,1 @@
+"""Alembic's scripts. A released revision is never edited; add another."""

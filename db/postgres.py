@@ -1,0 +1,39 @@
+"""What is particular to PostgreSQL."""
+
+from sqlalchemy import URL, Connection, Engine, create_engine
+
+from convtune.db.errors import StoreError
+
+_WRITE_LOCK = int.from_bytes(b"convtune")
+_FROZEN_WRITER_MS = 60_000
+
+
+class Postgres:
+    def __init__(self, url: URL, lock_timeout_s: float, connections: int) -> None:
+        self._lock_timeout_ms = max(round(lock_timeout_s * 1000), 1)
+        try:
+            self.engine: Engine = create_engine(
+                url,
+                connect_args={"connect_timeout": max(round(lock_timeout_s), 2)},
+                pool_size=connections,
+                pool_timeout=lock_timeout_s,
+                pool_pre_ping=True,
+            )
+        except ImportError:
+            raise StoreError(
+                "PostgreSQL needs psycopg. In convtune's checkout, run: pip install '.[postgres]'"
+            ) from None
+
+    def lock(self, connection: Connection) -> None:
+        connection.exec_driver_sql(
+            f"SET LOCAL lock_timeout = {self._lock_timeout_ms};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {_FROZEN_WRITER_MS};"
+            f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+        )
+
+    def now(self, connection: Connection) -> float:
+        clock = connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())")
+        return float(clock.scalar_one())
+
+    def adopt(self) -> None:
+        """The server's settings are its operator's."""

@@ -1,0 +1,92 @@
+"""What is particular to SQLite."""
+
+import logging
+import re
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+
+from convtune.db.errors import StoreError
+
+_log = logging.getLogger(__name__)
+
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs\d?|cifs|smb\w*|afs|ceph|lustre|gpfs|beegfs|panfs|wekafs|(fuse\.)?glusterfs"
+    r"|fuse\.(sshfs|ceph-fuse|gcsfuse|juicefs|s3fs)"
+)
+
+
+class Sqlite:
+    def __init__(self, url: URL, lock_timeout_s: float, connections: int) -> None:
+        self._path = Path(str(url.database))
+        self._lock_timeout_s = lock_timeout_s
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"the folder of {self._path} cannot be made ({error.strerror}); "
+                "set CONVTUNE_DB to a path that can be written"
+            ) from None
+        # The driver's own transactions leave out DDL and reads, so `lock` begins them instead.
+        self.engine: Engine = create_engine(
+            url,
+            connect_args={"timeout": lock_timeout_s, "isolation_level": None},
+            pool_size=connections,
+            pool_timeout=lock_timeout_s,
+        )
+        event.listen(self.engine, "connect", _configure)
+
+    def lock(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def now(self, connection: Connection) -> float:
+        return time.time()
+
+    def adopt(self) -> None:
+        mode = "WAL"
+        if file_system := network_file_system(self._path, _mount_table()):
+            mode = "DELETE"
+            _log.warning(
+                "%s is on a network file system (%s), where WAL is unsafe: using the slower "
+                "rollback journal. Prefer a local path or PostgreSQL in CONVTUNE_DB.",
+                self._path,
+                file_system,
+            )
+        deadline = time.monotonic() + self._lock_timeout_s
+        with closing(sqlite3.connect(self._path, timeout=self._lock_timeout_s)) as connection:
+            while True:
+                try:
+                    connection.execute(f"PRAGMA journal_mode={mode}")
+                    return
+                except sqlite3.Error as error:
+                    # Changing the mode does not wait for a lock, as other statements do.
+                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise StoreError(f"{self._path} cannot be used: {error}") from None
+                    time.sleep(0.02)
+
+
+def network_file_system(path: Path, mount_table: str) -> str | None:
+    """The type of the file system that holds the path, if it is a network one."""
+    resolved, depth, found = path.resolve(), 0, ""
+    for line in mount_table.splitlines():
+        _, mount_point, kind, *_ = line.split(" ")
+        folder = Path(mount_point.replace("\\040", " "))
+        if resolved.is_relative_to(folder) and len(folder.parts) >= depth:
+            depth, found = len(folder.parts), kind
+    return found if _NETWORK_FILE_SYSTEMS.fullmatch(found) else None
+
+
+def _mount_table() -> str:
+    try:
+        return Path("/proc/mounts").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA foreign_keys=ON")
+    # An acknowledged run must outlast a power cut too.
+    connection.execute("PRAGMA synchronous=FULL")

@@ -1,0 +1,69 @@
+"""Accepted requests. What the API calls a job is a ticket for up to one `Job` per pass."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from convtune.db.database import Database
+from convtune.db.jobs import Job, JobState
+from convtune.db.tables import tickets
+from convtune.tuner.effort import Effort
+from convtune.tuner.environment import Environment
+from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.record import Record
+from convtune.tuner.selection import Limits
+
+
+class Ticket(Record):
+    """All that any node needs to answer the request once its jobs are done."""
+
+    environment: Environment
+    problem: Problem
+    passes: tuple[Pass, ...]
+    effort: Effort
+    limits: Limits
+    jobs: dict[Pass, int]
+    """A pass without a job is answered from the store."""
+
+    @property
+    def id(self) -> str:
+        """Identical requests in flight get the same one."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:24]
+
+    def state(self, jobs: Mapping[int, Job]) -> JobState:
+        pending = self.pending(jobs)
+        if not pending:
+            return JobState.DONE
+        states = {job.state for job in pending}
+        if JobState.FAILED in states:
+            return JobState.FAILED
+        begun = JobState.RUNNING in states or len(pending) < len(self.jobs)
+        return JobState.RUNNING if begun else JobState.QUEUED
+
+    def pending(self, jobs: Mapping[int, Job]) -> list[Job]:
+        """Its jobs that have no run for it yet. One that is no longer stored ended long ago."""
+        own = (jobs[job_id] for job_id in self.jobs.values() if job_id in jobs)
+        return [job for job in own if not job.satisfies(self.effort)]
+
+
+class Tickets:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, ticket: Ticket) -> None:
+        with self._database.write() as connection:
+            if connection.scalar(sa.select(tickets.c.id).filter_by(id=ticket.id)) is None:
+                connection.execute(
+                    tickets.insert().values(
+                        id=ticket.id,
+                        created_at=datetime.now(UTC),
+                        document=ticket.model_dump_json(),
+                    )
+                )
+
+    def get(self, ticket_id: str) -> Ticket | None:
+        with self._database.read() as connection:
+            document = connection.scalar(sa.select(tickets.c.document).filter_by(id=ticket_id))
+        return None if document is None else Ticket.model_validate_json(document)

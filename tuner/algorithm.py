@@ -9,6 +9,8 @@ from convtune.tuner.environment import EnvironmentId
 from convtune.tuner.errors import InvalidInputError, LoadError
 from convtune.tuner.record import Record, parse
 
+RUNTIME_COMPILED = "runtime_compiled"
+
 Name = Annotated[str, Field(pattern=r"^[a-z0-9_=+-]{1,400}$")]
 Bounded = Annotated[int, Field(ge=-(2**31), lt=2**31, strict=True)]
 KnobName = Annotated[str, Field(pattern=r"^k[0-9]{1,3}$")]
@@ -95,6 +97,10 @@ def parse_algorithm(data: Algorithm | Mapping[str, Any] | str | bytes) -> Algori
 
 def runs_on_cudnn_alone(algorithm: Algorithm) -> bool:
     return isinstance(algorithm, ClassicAlgorithm | EngineAlgorithm)
+
+
+def is_slow_to_build(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, EngineAlgorithm) and RUNTIME_COMPILED in algorithm.notes
 
 
 def is_classic(algorithm: Algorithm) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from convtune.tuner.algorithm import Algorithm
-from convtune.tuner.effort import Effort
+from convtune.tuner.effort import Tier
 from convtune.tuner.geometry import Geometry
 
 ALIGNMENT = 16
@@ -38,12 +38,9 @@ class Plan(Protocol):
 @dataclass(frozen=True)
 class Candidate:
     algorithm: Algorithm
-    effort: Effort = Effort.QUICK
-    """The least effort at which it is worth its cost."""
+    tier: Tier
     heuristic: bool = False
     """It is among cuDNN's own choices, which are listed in cuDNN's order."""
-    last_resort: bool = False
-    """It is tried only if no other candidate is both right and deterministic."""
 
 
 class Catalogue(Protocol):

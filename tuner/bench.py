@@ -7,10 +7,15 @@ from typing import Protocol
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Candidate
 from convtune.tuner.results import ProfileResult
+from convtune.tuner.selection import Limits
 
 
 class WorkerLostError(Exception):
     """A call hung, crashed the worker or broke its context. The next call starts afresh."""
+
+
+class WorkerCrashedError(WorkerLostError):
+    """The worker died, which a build in the background may also have caused."""
 
 
 @dataclass(frozen=True)
@@ -18,19 +23,26 @@ class Built:
     """What is known of a candidate before it has run."""
 
     algorithm: Algorithm
-    workspace_bytes: int
-    deterministic: bool
+    limits: Limits
+    """The tightest that it meets."""
 
 
 class Bench(Protocol):
     """Any method may raise WorkerLostError."""
 
+    def elapsed_s(self) -> float:
+        """The clock that budgets are held to."""
+
     def candidates(self) -> list[Candidate]: ...
 
     def variants(self, algorithm: Algorithm) -> list[Algorithm]: ...
 
-    def build(self, algorithms: Sequence[Algorithm]) -> list[Built | ProfileResult]:
-        """Build in parallel; one that cannot be built gives its rejection."""
+    def build(self, algorithms: Sequence[Algorithm], wait_s: float) -> list[Built | ProfileResult]:
+        """One that cannot be built gives its rejection.
+
+        Those that are slow to build do so in the background. Any that is not done within
+        `wait_s` is left out, and can be asked for again.
+        """
 
     def screen(self, algorithm: Algorithm, rival_us: float) -> ProfileResult:
         """Check one and time it roughly: just once, if it is far behind its rival."""

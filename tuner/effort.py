@@ -1,7 +1,8 @@
 """How much searching each effort buys."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 SEARCH_VERSION = 1
 """Raise this when the search can find winners that it could not before."""
@@ -18,20 +19,53 @@ class Effort(StrEnum):
         return list(Effort).index(self)
 
 
+class Tier(IntEnum):
+    """How promising a listed candidate is for what it costs to try."""
+
+    ESSENTIAL = 0
+    LIKELY = 1
+    LONG_SHOT = 2
+    NAIVE = 3
+    """Often thousands of times slower than the best, and a launch cannot be cut short."""
+    LAST_RESORT = 4
+    """Tried only if nothing else is deterministic and needs no workspace."""
+
+
 @dataclass(frozen=True)
 class Budget:
+    """Times count from the start of a run, without the worker's start and rests."""
+
+    deadlines_s: Mapping[Tier, float]
+    """Later than this, a candidate runs only if some limit has no other answer yet."""
     search_s: float
-    """No knob variant is started after this much of a run."""
-    patience_s: float
-    """After this much, a listed candidate runs only if some limit has no other answer."""
+    """When the knob search stops at the latest. It usually converges well before."""
+    patience: int
+    """It has converged when varying this many configurations in a row gained nothing."""
+    compiled_parents: int
+    """How many of those may be runtime-compiled, which takes seconds each."""
     rounds: int
     """Interleaved samples of each finalist."""
     contenders: int
     """How many of the fastest reach the final, besides those kept for tighter limits."""
 
 
+def _deadlines(essential_s: float, likely_s: float, others_s: float) -> dict[Tier, float]:
+    return dict(zip(Tier, (essential_s, likely_s, others_s, others_s, 0.0), strict=True))
+
+
 BUDGETS = {
-    Effort.QUICK: Budget(search_s=0.0, patience_s=2.0, rounds=5, contenders=2),
-    Effort.STANDARD: Budget(search_s=1.0, patience_s=8.0, rounds=11, contenders=4),
-    Effort.THOROUGH: Budget(search_s=10.0, patience_s=120.0, rounds=31, contenders=8),
+    Effort.QUICK: Budget(
+        _deadlines(5, 0.15, 0), search_s=0, patience=0, compiled_parents=0, rounds=5, contenders=2
+    ),
+    Effort.STANDARD: Budget(
+        _deadlines(10, 3, 0.9), search_s=4, patience=6, compiled_parents=1, rounds=11, contenders=4
+    ),
+    Effort.THOROUGH: Budget(
+        _deadlines(120, 60, 30),
+        search_s=30,
+        patience=40,
+        compiled_parents=8,
+        rounds=31,
+        contenders=8,
+    ),
 }

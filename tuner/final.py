@@ -30,7 +30,7 @@ def hold_final(
     bench: Bench, finalists: Sequence[ProfileResult], rounds: int
 ) -> list[ProfileResult]:
     """Return the finalists with their medians and spreads."""
-    best_us = min(map(time_of, finalists))
+    best_us = min(map(time_of, finalists), default=0.0)
     samples: dict[str, list[float]] = {p.algorithm.name: [] for p in finalists}
     for index in range(rounds):
         due = [p for p in finalists if index < samples_due(time_of(p), best_us, rounds)]

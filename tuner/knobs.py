@@ -9,5 +9,5 @@ def values_to_try(allowed: range, current: int | None) -> list[int]:
         return [value for value in allowed if value != current]
     near = current or 1
     spread = {near + step for step in (-2, -1, 1, 2)} | {near * k // 4 for k in (2, 3, 6, 8)}
-    spread |= {2**power for power in range(9)}
+    spread |= {base * 2**power for base in (1, 3) for power in range(8)}
     return sorted(value for value in spread if value in allowed and value != current)

@@ -4,10 +4,10 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.algorithm import Algorithm, is_slow_to_build
 from convtune.tuner.backend import Backend, Candidate, Catalogue, Plan, Replay
 from convtune.tuner.bench import Built
 from convtune.tuner.environment import Device
@@ -15,14 +15,18 @@ from convtune.tuner.errors import DeviceBusyError, LoadError, RefusedError, Unsu
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.rig import Rig
+from convtune.tuner.selection import Limits
 
 BackendFactory = Callable[[Device], Backend]
 
-_BUILD_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
+_BUILD_THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
+# Compiling must not take the cores that a trainer's data loaders need.
+_BUILD_NICENESS = 10
 _CLEAR_LOSS_FACTOR = 2
 _COLD_START_US = 30
 _SCREEN_SAMPLES = 3
-_ONE_SAMPLE_ABOVE_US = 20_000
+_ONE_SAMPLE_ABOVE_US = 1_000
+_NO_SECOND_LAUNCH_ABOVE_US = 20_000
 _LEAST_US = 1e-3
 _DEFAULT_WORKSPACE_BYTES = 2**30
 _DEFAULT_WORKSPACE_PER_TENSOR_BYTE = 4
@@ -68,7 +72,10 @@ class Profiler:
     def __init__(self, factory: BackendFactory, device: Device) -> None:
         self._backend = factory(device)
         self._device = device
-        self._builders = ThreadPoolExecutor(_BUILD_THREADS)
+        self._builders = ThreadPoolExecutor(
+            _BUILD_THREADS, initializer=os.nice, initargs=(_BUILD_NICENESS,)
+        )
+        self._building: dict[str, Future[Plan]] = {}
         self._plans: dict[str, Plan] = {}
         self._replays: dict[tuple[str, int], Replay] = {}
         self._replay_workspace = 0
@@ -99,6 +106,9 @@ class Profiler:
 
     def close(self) -> None:
         """Give the geometry's memory back."""
+        for build in self._building.values():
+            build.cancel()
+        self._building.clear()
         self._replays.clear()
         self._plans.clear()
         del self._rig, self._catalogue
@@ -109,8 +119,14 @@ class Profiler:
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
         return self._catalogue.variants(algorithm)
 
-    def build(self, algorithms: Sequence[Algorithm]) -> list[Built | ProfileResult]:
-        return list(self._builders.map(self._build, algorithms))
+    def build(self, algorithms: Sequence[Algorithm], wait_s: float) -> list[Built | ProfileResult]:
+        slow = {a.name: a for a in algorithms if is_slow_to_build(a)}
+        for name, algorithm in slow.items():
+            if name not in self._building:
+                self._building[name] = self._builders.submit(self._catalogue.build, algorithm)
+        wait([self._building[name] for name in slow], wait_s)
+        done = [a for a in algorithms if a.name not in slow or self._building[a.name].done()]
+        return [self._outcome(algorithm) for algorithm in done]
 
     def screen(self, algorithm: Algorithm, rival_us: float) -> ProfileResult:
         plan = None
@@ -121,8 +137,9 @@ class Profiler:
             digest, ratio = self._verify()
             times, repeatable = [first_us], True
             hopeless_us = _CLEAR_LOSS_FACTOR * rival_us + _COLD_START_US
-            if first_us < min(hopeless_us, _ONE_SAMPLE_ABOVE_US):
-                times = self._backend.time([replay] * _SCREEN_SAMPLES)
+            if first_us < min(hopeless_us, _NO_SECOND_LAUNCH_ABOVE_US):
+                samples = _SCREEN_SAMPLES if first_us < _ONE_SAMPLE_ABOVE_US else 1
+                times = self._backend.time([replay] * samples)
                 repeatable = self._verify(known_good=digest)[0] == digest
         except (LoadError, _WrongResultError) as error:
             return _rejection(algorithm, error, plan)
@@ -170,17 +187,19 @@ class Profiler:
 
     def _plan(self, algorithm: Algorithm) -> Plan:
         if algorithm.name not in self._plans:
-            self._plans[algorithm.name] = self._catalogue.build(algorithm)
+            build = self._building.get(algorithm.name)
+            plan = build.result() if build else self._catalogue.build(algorithm)
+            self._plans[algorithm.name] = plan
         return self._plans[algorithm.name]
 
-    def _build(self, algorithm: Algorithm) -> Built | ProfileResult:
+    def _outcome(self, algorithm: Algorithm) -> Built | ProfileResult:
         plan = None
         try:
             plan = self._plan(algorithm)
             self._rig.admit(plan.workspace_bytes)
         except LoadError as error:
             return _rejection(algorithm, error, plan)
-        return Built(algorithm, plan.workspace_bytes, plan.deterministic)
+        return Built(algorithm, Limits(plan.workspace_bytes, plan.deterministic))
 
     def _launch_on_poison(self, plan: Plan) -> tuple[Replay, float]:
         replay = self._backend.record(plan, self._rig.arm(plan.workspace_bytes), 1)

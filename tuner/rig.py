@@ -48,8 +48,7 @@ class Rig:
         self._shift = 0
         self._watched: dict[str, Region] = {}
         self._pristine: list[int] = []
-        self._compare = backend.reference(geometry, *(r.address for r in self._inputs()))
-        self._fill_inputs()
+        self._prepare()
 
     def misalign(self, wanted: bool) -> None:
         """Move every buffer to the worst alignment that a caller may pass, or back."""
@@ -102,7 +101,9 @@ class Rig:
         *now, output = self._backend.digests([*self._watched.values(), self._out.body(self._shift)])
         for place, before, after in zip(self._watched, self._pristine, now, strict=True):
             if before != after:
-                self._fill_inputs()
+                # The write may have gone further than the guard zone.
+                del self._compare
+                self._prepare()
                 return place, output
         return None, output
 
@@ -111,6 +112,11 @@ class Rig:
 
     def _inputs(self) -> tuple[Region, Region]:
         return self._first.body(self._shift), self._second.body(self._shift)
+
+    def _prepare(self) -> None:
+        scratch = (region.address for region in self._inputs())
+        self._compare = self._backend.reference(self._geometry, *scratch)
+        self._fill_inputs()
 
     def _fill_inputs(self) -> None:
         # With NaN around the inputs, a stray read that reaches the output shows there.

@@ -12,7 +12,7 @@ from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Candidate
 from convtune.tuner.bench import Built, WorkerLostError
 from convtune.tuner.devices import check_tunable, open_backend
-from convtune.tuner.effort import Effort
+from convtune.tuner.effort import BUDGETS, Effort
 from convtune.tuner.environment import BackendName, Device
 from convtune.tuner.errors import TuningError
 from convtune.tuner.geometry import Geometry
@@ -92,9 +92,8 @@ class Tuner:
         try:
             search = Search(
                 bench,
-                effort,
+                BUDGETS[effort],
                 lambda algorithm: rules.objection(geometry, algorithm, cudnn),
-                bench.elapsed_s,
                 observer.progress,
             )
             profiles = search.run()
@@ -172,9 +171,8 @@ class _WorkerBench:
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
         return self._call(Profiler.variants, algorithm, timeout_s=self._timeout_s)
 
-    def build(self, algorithms: Sequence[Algorithm]) -> list[Built | ProfileResult]:
-        timeout_s = self._tuner.options.hang_timeout_s * (1 + len(algorithms) / 4)
-        return self._call(Profiler.build, algorithms, timeout_s=timeout_s)
+    def build(self, algorithms: Sequence[Algorithm], wait_s: float) -> list[Built | ProfileResult]:
+        return self._call(Profiler.build, algorithms, wait_s, timeout_s=self._timeout_s + wait_s)
 
     def screen(self, algorithm: Algorithm, rival_us: float) -> ProfileResult:
         return self._on_device(Profiler.screen, algorithm, rival_us)

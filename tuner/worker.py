@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from multiprocessing import Pipe
 from typing import Any, TypeVar, cast
 
-from convtune.tuner.bench import WorkerLostError
+from convtune.tuner.bench import WorkerCrashedError, WorkerLostError
 
 R = TypeVar("R")
 
@@ -60,7 +60,9 @@ class Worker:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(1)
             self.stop()
-            raise WorkerLostError(value or f"the worker crashed ({self._exit_cause()})")
+            if value is None:
+                raise WorkerCrashedError(f"the worker crashed ({self._exit_cause()})")
+            raise WorkerLostError(value)
         return cast(R, value)
 
     def stop(self) -> None:

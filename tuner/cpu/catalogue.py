@@ -5,6 +5,7 @@ import math
 from convtune.tuner.algorithm import Algorithm, CpuAlgorithm
 from convtune.tuner.backend import Candidate, Plan
 from convtune.tuner.cpu.algorithms import Direct, Fft, Im2col, NumpyPlan, padded_image
+from convtune.tuner.effort import Tier
 from convtune.tuner.environment import CPU_ENVIRONMENT
 from convtune.tuner.errors import InvalidInputError, UnsupportedError
 from convtune.tuner.geometry import Geometry
@@ -43,8 +44,9 @@ class CpuCatalogue:
         self._geometry = geometry
 
     def candidates(self) -> list[Candidate]:
+        here = CPU_ENVIRONMENT.id
         return [
-            Candidate(CpuAlgorithm(name=name, environment=CPU_ENVIRONMENT.id, version=VERSION))
+            Candidate(CpuAlgorithm(name=name, environment=here, version=VERSION), Tier.ESSENTIAL)
             for name in _PLANS
         ]
 

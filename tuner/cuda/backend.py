@@ -16,7 +16,8 @@ from convtune.tuner.spelling import DType
 
 runtime = cupy.cuda.runtime
 
-_QUEUEING_US_PER_REPLAY = 50
+_QUEUEING_US_PER_REPLAY = (50, 200, 1000)
+_REPEAT_BELOW_US = 20_000
 
 
 class CudaBackend:
@@ -57,8 +58,8 @@ class CudaBackend:
         return lambda out: checks.worst(geometry, out, expected)
 
     def record(self, plan: Plan, addresses: Addresses, launches: int) -> Replay:
-        """As a CUDA graph, in the strictest mode: a winner must also work in a caller's."""
-        self._stream.begin_capture(runtime.streamCaptureModeGlobal)
+        """As a CUDA graph, which forbids what a caller's capture would forbid."""
+        self._stream.begin_capture(runtime.streamCaptureModeThreadLocal)
         try:
             for _ in range(launches):
                 plan.run(addresses, self._stream.ptr)
@@ -69,11 +70,20 @@ class CudaBackend:
         return functools.partial(graph.launch, self._stream)
 
     def time(self, replays: Sequence[Replay]) -> list[float]:
-        events = [cupy.cuda.Event() for _ in range(len(replays) + 1)]
-        self._untyped.hold(_QUEUEING_US_PER_REPLAY * len(events))
-        events[0].record(self._stream)
-        for replay, end in zip(replays, events[1:], strict=True):
-            replay()
-            end.record(self._stream)
-        self._stream.synchronize()
-        return [1000 * cupy.cuda.get_elapsed_time(*pair) for pair in itertools.pairwise(events)]
+        for queueing_us in _QUEUEING_US_PER_REPLAY:
+            events = [cupy.cuda.Event() for _ in range(len(replays) + 1)]
+            self._untyped.hold(queueing_us * len(events))
+            events[0].record(self._stream)
+            starved = False
+            for replay, (start, end) in zip(replays, itertools.pairwise(events), strict=True):
+                replay()
+                end.record(self._stream)
+                # The GPU got here before the host did, so this time may hold a gap.
+                starved |= start.done
+            self._stream.synchronize()
+            times = [
+                1000 * cupy.cuda.get_elapsed_time(*ends) for ends in itertools.pairwise(events)
+            ]
+            if not starved or sum(times) > _REPEAT_BELOW_US:
+                break
+        return times

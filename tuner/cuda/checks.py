@@ -124,7 +124,7 @@ class Expected:
             self._points = checks.upload(points)
         self.values = allocate(self.count * max(geometry.dtype.itemsize, 4))
         checks.randomise(geometry, first, second, Layout.CHANNELS_FIRST)
-        Kernel("reference.cu", geometry.direction, geometry.dtype).launch(
+        Kernel("reference.cu", geometry.direction.value, geometry.dtype).launch(
             checks.stream,
             *self._grid(geometry),
             Shape.of(geometry),

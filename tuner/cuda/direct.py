@@ -23,7 +23,7 @@ class DirectPlan:
     def __init__(self, gpu: int, geometry: Geometry) -> None:
         g = geometry.with_axes(3)
         self._gpu = gpu
-        self._kernel = Kernel("direct.cu", g.direction, g.dtype)
+        self._kernel = Kernel("direct.cu", g.direction.value, g.dtype)
         self._shape = Shape.of(g)
         self._strides = _Strides(*(dense_strides(shape, g.layout) for shape in g.shapes))
         self._count = math.prod(g.shapes[2])

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from enum import IntEnum
 
+from convtune.tuner.algorithm import RUNTIME_COMPILED
 from convtune.tuner.backend import Addresses
 from convtune.tuner.cuda import cudnn
 from convtune.tuner.cuda import descriptor as d
@@ -12,8 +13,6 @@ from convtune.tuner.cuda.graph import TENSOR_IDS, build_graph
 from convtune.tuner.errors import RefusedError, UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.spelling import DType
-
-RUNTIME_COMPILED = "runtime_compiled"
 
 _MOST_KNOBS = 16
 _MOST_NOTES = 32

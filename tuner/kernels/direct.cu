@@ -1,5 +1,5 @@
 // The last resort: any geometry, in either layout, deterministic and with no workspace.
-// It is simple and slow, and answers the problems that cuDNN has no algorithm for.
+// It is simple and slow. It answers what cuDNN has no algorithm for, or only a slower one.
 
 constexpr int THREADS = 256;
 
@@ -8,101 +8,123 @@ struct Strides {
   i64 first[5], second[5], out[5];
 };
 
-struct Index {
-  i64 at[5];
-  __device__ i64 offset(const i64* strides) const {
-    i64 total = 0;
-    for (int axis = 0; axis < 5; ++axis) total += at[axis] * strides[axis];
-    return total;
+// Splits a flat index, with the last axis fastest, and returns its element's offset.
+__device__ inline i64 locate(i64 flat, const i64* sizes, const i64* strides, i64* at) {
+  i64 offset = 0;
+#pragma unroll
+  for (int axis = 4; axis >= 0; --axis) {
+    at[axis] = flat % sizes[axis];
+    flat /= sizes[axis];
+    offset += at[axis] * strides[axis];
   }
+  return offset;
+}
+
+__device__ inline Real dot(const Stored* a, i64 a_step, const Stored* b, i64 b_step, int count) {
+  Real sum = 0;
+#pragma unroll 4
+  for (int i = 0; i < count; ++i) sum += widen(a[i * a_step]) * widen(b[i * b_step]);
+  return sum;
+}
+
+// A run of terms along one axis: where each operand starts, and how far it moves for each.
+struct Walk {
+  i64 count, image, image_step, filter, filter_step;
 };
 
-__device__ inline Index unflatten(i64 flat, i64 n, i64 c, const i64* image) {
-  i64 sizes[5] = {n, c, image[0], image[1], image[2]};
-  Index index;
-  for (int axis = 4; axis >= 0; --axis) {
-    index.at[axis] = flat % sizes[axis];
-    flat /= sizes[axis];
-  }
-  return index;
+__device__ inline Real sum_over(const Walk* walks, const Stored* image, i64 image_step,
+                                const Stored* filter, i64 filter_step, int channels) {
+  const Walk &d = walks[0], &h = walks[1], &v = walks[2];
+  image += d.image + h.image + v.image;
+  filter += d.filter + h.filter + v.filter;
+  Real sum = 0;
+  for (int i = 0; i < d.count; ++i)
+    for (int j = 0; j < h.count; ++j)
+      for (int k = 0; k < v.count; ++k)
+        sum += dot(image + i * d.image_step + j * h.image_step + k * v.image_step, image_step,
+                   filter + i * d.filter_step + j * h.filter_step + k * v.filter_step,
+                   filter_step, channels);
+  return sum;
 }
 
-// Sets the input position that an output position meets at a tap; false if it is padding.
-__device__ inline bool meet(const Shape& s, const Index& y, const Index& w, Index& x) {
-  bool inside = true;
-  for (int axis = 0; axis < 3; ++axis) {
-    i64 at = y.at[2 + axis] * s.stride[axis] + w.at[2 + axis] * s.dilation[axis] - s.pad[axis];
-    inside &= at >= 0 && at < s.x[2 + axis];
-    x.at[2 + axis] = at;
-  }
-  return inside;
-}
-
-extern "C" __global__ void forward(Shape s, Strides strides, const Stored* x, const Stored* w,
+extern "C" __global__ void forward(Shape s, Strides m, const Stored* x, const Stored* w,
                                    Stored* y, i64 count) {
-  i64 taps = s.w[2] * s.w[3] * s.w[4];
   for (i64 i = thread_index(); i < count; i += thread_count()) {
-    Index out = unflatten(i, s.y[0], s.y[1], s.y + 2);
-    Index in = {{out.at[0], out.at[1] / (s.w[0] / s.groups) * s.w[1]}};
-    Real sum = 0;
-    for (i64 t = 0; t < taps; ++t) {
-      Index tap = unflatten(t, 1, 1, s.w + 2);
-      tap.at[0] = out.at[1];
-      if (!meet(s, out, tap, in)) continue;
-      const Stored *a = x + in.offset(strides.first), *b = w + tap.offset(strides.second);
-      for (i64 c = 0; c < s.w[1]; ++c)
-        sum += widen(a[c * strides.first[1]]) * widen(b[c * strides.second[1]]);
+    i64 at[5], target = locate(i, s.y, m.out, at);
+    Walk walks[3];
+#pragma unroll
+    for (int axis = 2; axis < 5; ++axis) {
+      i64 gap = s.dilation[axis - 2], origin = at[axis] * s.stride[axis - 2] - s.pad[axis - 2];
+      i64 first = origin < 0 ? (gap - 1 - origin) / gap : 0;
+      i64 end = origin < s.x[axis] ? min(s.w[axis], (s.x[axis] - origin + gap - 1) / gap) : 0;
+      walks[axis - 2] = {end - first, (origin + first * gap) * m.first[axis],
+                         gap * m.first[axis], first * m.second[axis], m.second[axis]};
     }
-    y[out.offset(strides.out)] = narrow(sum);
+    i64 input = at[1] / (s.w[0] / s.groups) * s.w[1];
+    y[target] = narrow(sum_over(walks, x + at[0] * m.first[0] + input * m.first[1], m.first[1],
+                                w + at[1] * m.second[0], m.second[1], s.w[1]));
   }
 }
 
-extern "C" __global__ void backward_data(Shape s, Strides strides, const Stored* dy,
-                                         const Stored* w, Stored* dx, i64 count) {
-  i64 taps = s.w[2] * s.w[3] * s.w[4], outputs = s.w[0] / s.groups;
+extern "C" __global__ void backward_data(Shape s, Strides m, const Stored* dy, const Stored* w,
+                                         Stored* dx, i64 count) {
+  i64 outputs = s.w[0] / s.groups;
   for (i64 i = thread_index(); i < count; i += thread_count()) {
-    Index out = unflatten(i, s.x[0], s.x[1], s.x + 2);
-    Index in = {{out.at[0], out.at[1] / s.w[1] * outputs}};
-    Real sum = 0;
-    for (i64 t = 0; t < taps; ++t) {
-      Index tap = unflatten(t, 1, 1, s.w + 2);
-      tap.at[0] = in.at[1];
-      tap.at[1] = out.at[1] % s.w[1];
-      bool inside = true;
-      for (int axis = 0; axis < 3; ++axis) {
-        i64 reach = out.at[2 + axis] + s.pad[axis] - tap.at[2 + axis] * s.dilation[axis];
-        in.at[2 + axis] = reach / s.stride[axis];
-        inside &= reach >= 0 && reach % s.stride[axis] == 0 && in.at[2 + axis] < s.y[2 + axis];
+    i64 at[5], target = locate(i, s.x, m.out, at);
+    Walk walks[3];
+#pragma unroll
+    for (int axis = 2; axis < 5; ++axis) {
+      // The outputs whose window holds this position are evenly spaced, as are their taps.
+      i64 step = s.stride[axis - 2], gap = s.dilation[axis - 2];
+      i64 reach = at[axis] + s.pad[axis - 2];
+      Walk walk = {};
+      for (i64 o = min(reach / step, s.y[axis] - 1); o >= 0; --o) {
+        i64 distance = reach - o * step, tap = distance / gap;
+        if (tap >= s.w[axis]) break;
+        if (tap * gap != distance) continue;
+        i64 image = o * m.first[axis], filter = tap * m.second[axis];
+        if (walk.count == 0) walk = {0, image, 0, filter, 0};
+        if (walk.count == 1)
+          walk.image_step = image - walk.image, walk.filter_step = filter - walk.filter;
+        ++walk.count;
       }
-      if (!inside) continue;
-      const Stored *a = dy + in.offset(strides.first), *b = w + tap.offset(strides.second);
-      for (i64 k = 0; k < outputs; ++k)
-        sum += widen(a[k * strides.first[1]]) * widen(b[k * strides.second[0]]);
+      walks[axis - 2] = walk;
     }
-    dx[out.offset(strides.out)] = narrow(sum);
+    i64 output = at[1] / s.w[1] * outputs;
+    const Stored* filter = w + output * m.second[0] + at[1] % s.w[1] * m.second[1];
+    dx[target] = narrow(sum_over(walks, dy + at[0] * m.first[0] + output * m.first[1],
+                                 m.first[1], filter, m.second[0], outputs));
   }
 }
 
 // One block for each output.
-extern "C" __global__ void backward_filter(Shape s, Strides strides, const Stored* x,
-                                           const Stored* dy, Stored* dw, i64 count) {
+extern "C" __global__ void backward_filter(Shape s, Strides m, const Stored* x, const Stored* dy,
+                                           Stored* dw, i64 count) {
   __shared__ Real sums[THREADS];
-  i64 positions = s.y[0] * s.y[2] * s.y[3] * s.y[4];
+  i64 pixels = s.y[2] * s.y[3] * s.y[4];
   for (i64 i = blockIdx.x; i < count; i += gridDim.x) {
-    Index tap = unflatten(i, s.w[0], s.w[1], s.w + 2);
+    i64 at[5], target = locate(i, s.w, m.out, at);
+    i64 input = at[0] / (s.w[0] / s.groups) * s.w[1] + at[1];
     Real sum = 0;
-    for (i64 p = threadIdx.x; p < positions; p += THREADS) {
-      Index out = unflatten(p, s.y[0], 1, s.y + 2);
-      out.at[1] = tap.at[0];
-      Index in = {{out.at[0], tap.at[0] / (s.w[0] / s.groups) * s.w[1] + tap.at[1]}};
-      if (meet(s, out, tap, in))
-        sum += widen(x[in.offset(strides.first)]) * widen(dy[out.offset(strides.second)]);
+    for (i64 pixel = threadIdx.x; pixel < pixels; pixel += THREADS) {
+      i64 rest = pixel, from_x = input * m.first[1], from_dy = at[0] * m.second[1];
+      bool inside = true;
+#pragma unroll
+      for (int axis = 4; axis >= 2; --axis) {
+        i64 o = axis > 2 ? rest % s.y[axis] : rest;
+        i64 p = o * s.stride[axis - 2] + at[axis] * s.dilation[axis - 2] - s.pad[axis - 2];
+        rest /= s.y[axis];
+        inside &= p >= 0 && p < s.x[axis];
+        from_x += p * m.first[axis];
+        from_dy += o * m.second[axis];
+      }
+      if (inside) sum += dot(x + from_x, m.first[0], dy + from_dy, m.second[0], s.x[0]);
     }
     sums[threadIdx.x] = sum;
     for (int half = THREADS / 2; half; half /= 2) {
       __syncthreads();
       if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
     }
-    if (threadIdx.x == 0) dw[tap.offset(strides.out)] = narrow(sums[0]);
+    if (threadIdx.x == 0) dw[target] = narrow(sums[0]);
   }
 }

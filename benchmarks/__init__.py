@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the checkout with `python -m benchmarks.NAME`."""

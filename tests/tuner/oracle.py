@@ -1,0 +1,56 @@
+"""A layer written from PyTorch's documentation, with no use of Geometry."""
+
+import itertools
+
+import numpy as np
+
+from convtune.tuner.geometry import dense_strides
+from convtune.tuner.problem import OPERANDS, Pass
+
+
+def _meetings(problem):
+    """Each input position, tap and output position that are multiplied together."""
+    small, large = (problem.input, problem.output)[:: 1 if problem.transposed else -1]
+    for position, tap in itertools.product(np.ndindex(*small[2:]), np.ndindex(*problem.filter[2:])):
+        along = zip(position, tap, problem.stride, problem.dilation, problem.padding, strict=True)
+        other = tuple(p * s + t * d - before for p, t, s, d, (before, _) in along)
+        if all(0 <= at < size for at, size in zip(other, large[2:], strict=True)):
+            yield (position, tap, other) if problem.transposed else (other, tap, position)
+
+
+def expected(problem, pass_, tensors):
+    first, second, written = OPERANDS[pass_]
+    arrays = {name[-1]: np.asarray(tensors[name], np.float64) for name in (first, second)}
+    out = arrays[written[-1]] = np.zeros(problem.shape_of(written))
+    batch, groups = problem.input[0], problem.groups
+    x, y = (arrays[n].reshape(batch, groups, -1, *arrays[n].shape[2:]) for n in "xy")
+    w = arrays["w"].reshape(groups, -1, *problem.filter[1:])
+    weights = "gck" if problem.transposed else "gkc"
+    for at_x, at_w, at_y in _meetings(problem):
+        a, b, c = x[..., *at_x], w[..., *at_w], y[..., *at_y]
+        if pass_ is Pass.FORWARD:
+            c += np.einsum(f"ngc,{weights}->ngk", a, b)
+        elif pass_ is Pass.BACKWARD_DATA:
+            a += np.einsum(f"ngk,{weights}->ngc", c, b)
+        else:
+            b += np.einsum(f"ngc,ngk->{weights}", a, c)
+    return out
+
+
+def host_buffers(problem, pass_, seed=0):
+    """Random inputs and a poisoned output, as views that are dense in the problem's layout."""
+    random, buffers = np.random.default_rng(seed), {}
+    for name in OPERANDS[pass_]:
+        shape = problem.shape_of(name)
+        flat = random.normal(size=np.prod(shape)).astype(problem.dtype.value)
+        strides = [step * flat.itemsize for step in dense_strides(shape, problem.layout)]
+        buffers[name] = np.ndarray(shape, flat.dtype, flat, strides=strides)
+    buffers[OPERANDS[pass_][2]][...] = np.nan
+    return buffers
+
+
+def assert_close(problem, got, wanted):
+    roundoff = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 1e-4, "float64": 1e-12}
+    bound = 3e-3 if problem.tf32 else roundoff[problem.dtype]
+    scale = max(np.abs(wanted).max(), 1)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=bound * scale, err_msg=problem.describe())

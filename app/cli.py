@@ -7,11 +7,23 @@ from typing import Annotated
 
 import typer
 
+from convtune.app.commands.doctor import doctor
+from convtune.app.commands.export_runs import export_runs
+from convtune.app.commands.history import history
+from convtune.app.commands.import_runs import import_runs
 from convtune.app.commands.serve import serve
+from convtune.app.commands.show import show
+from convtune.app.commands.tune import tune
 from convtune.tuner.errors import ConvtuneError, InvalidInputError
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 cli.command()(serve)
+cli.command()(tune)
+cli.command()(history)
+cli.command()(show)
+cli.command("export")(export_runs)
+cli.command("import")(import_runs)
+cli.command()(doctor)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,7 +1,9 @@
 """Settings, each read from a CONVTUNE_* environment variable."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError
@@ -19,9 +21,19 @@ _AnyCase = BeforeValidator(lambda value: str(value).strip().lower())
 
 
 def _base_url(url: str) -> str:
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("must start with http:// or https://")
+    parts = urlsplit(url)
+    if parts.username is not None:
+        raise ValueError("must not hold a user or a password; set CONVTUNE_TOKEN instead")
+    plain = re.fullmatch(r"https?://[!-~]+", url) and not (parts.query or parts.fragment)
+    if not plain or not parts.hostname or parts.port == 0:
+        raise ValueError("must look like http://127.0.0.1:8420")
     return url.rstrip("/")
+
+
+def _header_safe(token: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
+        raise ValueError("must be printable ASCII, without spaces or line ends")
+    return token
 
 
 class Settings(BaseSettings):
@@ -33,7 +45,7 @@ class Settings(BaseSettings):
     )
     backend: Annotated[BackendChoice, _AnyCase] = "auto"
     url: Annotated[str, AfterValidator(_base_url)] | None = None
-    token: SecretStr | None = None
+    token: Annotated[SecretStr, AfterValidator(_header_safe)] | None = None
     cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("convtune"))
     winograd_nonfused: Annotated[WinogradMode, _AnyCase] = WinogradMode.AUTO
     workspace_limit_bytes: Annotated[ByteSize, Field(ge=0)] | None = None

@@ -30,6 +30,12 @@ class Dialect(Protocol):
     def adopt(self) -> None:
         """Make lasting settings, once the database is known to be ours."""
 
+    def damage(self, connection: Connection) -> str | None:
+        """What a slow look through the whole database finds wrong."""
+
+    def advice(self, error: BaseException | None) -> str:
+        """What an operator can do about one of the driver's errors."""
+
 
 class Database:
     """Writers take turns, so a check and the write after it are atomic, and ids commit in order.
@@ -50,8 +56,11 @@ class Database:
             with self.dialect.engine.connect() as connection:
                 yield connection
         except (DBAPIError, PoolTimeoutError) as error:
-            cause = " ".join(str(getattr(error, "orig", "every connection is in use")).split())
-            raise StoreError(f"the database {self.name} cannot be used: {cause}") from error
+            original = getattr(error, "orig", None)
+            cause = " ".join(str(original or "every connection is in use").split())
+            raise StoreError(
+                f"the database {self.name} cannot be used: {cause}. {self.dialect.advice(original)}"
+            ) from error
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -59,6 +68,14 @@ class Database:
         with self.read() as connection, connection.begin():
             self.dialect.lock(connection)
             yield connection
+
+    def check(self) -> None:
+        """Raise StoreError unless it is sound and can be written. This reads all of it."""
+        with self.read() as connection:
+            if damage := self.dialect.damage(connection):
+                raise StoreError(f"the database {self.name} is damaged: {damage}")
+        with self.write() as connection:
+            connection.exec_driver_sql("DELETE FROM tickets WHERE id = ''")
 
     def close(self) -> None:
         self.dialect.engine.dispose()

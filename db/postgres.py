@@ -37,3 +37,10 @@ class Postgres:
 
     def adopt(self) -> None:
         """The server's settings are its operator's."""
+
+    def damage(self, connection: Connection) -> str | None:
+        """The server looks after its own files."""
+        return None
+
+    def advice(self, error: BaseException | None) -> str:
+        return "Check the server, and CONVTUNE_DB."

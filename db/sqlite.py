@@ -17,6 +17,13 @@ _NETWORK_FILE_SYSTEMS = re.compile(
     r"nfs\d?|cifs|smb\w*|afs|ceph|lustre|gpfs|beegfs|panfs|wekafs|(fuse\.)?glusterfs"
     r"|fuse\.(sshfs|ceph-fuse|gcsfuse|juicefs|s3fs)"
 )
+_IF_DAMAGED = "Restore it from a backup, or move it aside and import an export."
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another process is holding it; try again.",
+    sqlite3.SQLITE_FULL: "Free some space on its disk.",
+    sqlite3.SQLITE_CORRUPT: _IF_DAMAGED,
+    sqlite3.SQLITE_NOTADB: f"If CONVTUNE_DB is right, the file is damaged. {_IF_DAMAGED}",
+}
 
 
 class Sqlite:
@@ -44,6 +51,14 @@ class Sqlite:
 
     def now(self, connection: Connection) -> float:
         return time.time()
+
+    def damage(self, connection: Connection) -> str | None:
+        finding = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+        return None if finding == "ok" else f"{' '.join(finding.split())}. {_IF_DAMAGED}"
+
+    def advice(self, error: BaseException | None) -> str:
+        primary_code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY) & 0xFF
+        return _ADVICE.get(primary_code, "Set CONVTUNE_DB to a file that can be written.")
 
     def adopt(self) -> None:
         mode = "WAL"

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+PORT ?= 8420
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+# CUDA 13 needs driver 580. Without a GPU this is empty; `make run GPU_EXTRA=` also skips it.
+GPU_EXTRA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| awk -F. 'NR == 1 && /^[0-9]+\./ { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
+GPU_EXTRA := $(GPU_EXTRA)
+RUNTIME := .venv/installed-$(or $(GPU_EXTRA),cpu)
+TOOLS := .venv/installed-dev
+
+.PHONY: run test lint install
+
+run: install
+	$(BIN)/python examples/first_run.py --port $(PORT)
+
+test: lint
+	$(BIN)/python -m pytest
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(RUNTIME)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"convtune needs Python 3.11 or later; name one, as in: make run PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(RUNTIME): pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.$(if $(GPU_EXTRA),[$(GPU_EXTRA)])'
+	@touch $@
+
+$(TOOLS): $(RUNTIME)
+	$(INSTALL) --editable '.[dev,postgres]'
+	@touch $@

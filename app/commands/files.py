@@ -1,0 +1,39 @@
+"""Files named on the command line, where `-` is standard input or output."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from convtune.tuner.errors import ConvtuneError, InvalidInputError
+
+
+def read_file(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise InvalidInputError(name, f"cannot be read: {error.strerror}") from None
+
+
+@contextmanager
+def replacing(name: str) -> Iterator[BinaryIO]:
+    """The file is replaced only once it is whole, so a failure costs no earlier copy."""
+    if name == "-":
+        yield sys.stdout.buffer
+        return
+    path = Path(name)
+    partial = path.resolve().parent / f".convtune-{os.getpid()}.partial"
+    # A pipe or a device is written to, and never renamed over.
+    special = path.exists() and not path.is_file()
+    try:
+        with (path if special else partial).open("wb") as file:
+            yield file
+        if not special:
+            partial.replace(path.resolve())
+    except OSError as error:
+        raise ConvtuneError(f"{name} cannot be written: {error.strerror}") from None
+    finally:
+        if partial.exists():
+            partial.unlink()

@@ -1,0 +1,63 @@
+"""What the commands' output has in common."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
+
+Row = Sequence[str]
+
+_RIGHT_ALIGNED = {"Run", "Time", "Spread", "Workspace", "vs heuristic", "vs cuDNN", "Faults"}
+
+
+def print_table(headers: Row, sections: Iterable[tuple[str, Sequence[Row]]]) -> None:
+    """Rows under headings, as a problem is too long for a column. Empty columns are left out."""
+    sections = list(sections)
+    rows = [row for _, own in sections for row in own]
+    widths = {
+        index: max(len(row[index]) for row in [headers, *rows])
+        for index in range(len(headers))
+        if any(row[index] for row in rows)
+    }
+
+    def aligned(row: Row) -> str:
+        cells = (
+            row[i].rjust(width) if headers[i] in _RIGHT_ALIGNED else row[i].ljust(width)
+            for i, width in widths.items()
+        )
+        return "  " + "  ".join(cells).rstrip()
+
+    typer.secho(aligned(headers), bold=True)
+    for heading, own in sections:
+        if heading:
+            typer.secho(heading, fg="cyan")
+        for row in own:
+            typer.echo(aligned(row))
+
+
+def titled(label: str | None, shape: str) -> str:
+    return f"{label}: {shape}" if label else shape
+
+
+def microseconds(value: float | None) -> str:
+    return "" if value is None else f"{value:,.1f} us"
+
+
+def ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}x"
+
+
+def size(nbytes: int | None) -> str:
+    if nbytes is None:
+        return ""
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes} B"
+
+
+def notes(fields: dict[str, object]) -> str:
+    """Whichever of an answer's or a run's warnings are set."""
+    return " ".join(n for n in ("cached", "stale", "contended", "imported") if fields.get(n))

@@ -1,0 +1,57 @@
+"""convtune show."""
+
+import json
+from math import inf
+from typing import Annotated, Any
+
+import typer
+
+from convtune.app.commands.output import JsonFlag, microseconds, notes, print_table, size
+from convtune.app.connection import connect
+from convtune.app.settings import load_settings
+from convtune.tuner.environment import Environment
+
+_HEADERS = ("Algorithm", "Kind", "Status", "Time", "Spread", "Workspace", "Notes")
+
+
+def show(
+    run_id: Annotated[int, typer.Argument(metavar="RUN", help="A number from `history`.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show one run: every candidate, and why each loser lost."""
+    with connect(load_settings()) as connection:
+        run = connection.call("GET", f"/v1/runs/{run_id}")
+    if as_json:
+        typer.echo(json.dumps(run))
+        return
+    environment = Environment(**run["environment"])
+    facts = {
+        f"Run {run['id']}": f"{run['pass']} of {run['shape']}",
+        "Label": run["label"],
+        "Environment": f"{environment.describe()} (id {environment.id})",
+        "Started": f"{run['started_at']}, for {run['duration_s']} s at effort {run['effort']}",
+        "Notes": notes(run),
+    }
+    typer.echo("".join(f"{name}: {fact}\n" for name, fact in facts.items() if fact))
+    ranked = sorted(run["profiles"], key=lambda p: (not p["is_valid"], p["elapsed_us"] or inf))
+    print_table(_HEADERS, [("", [_row(run, profile) for profile in ranked])])
+
+
+def _row(run: dict[str, Any], profile: dict[str, Any]) -> list[str]:
+    name = profile["algorithm"]["name"]
+    remarks = [
+        name == run["winner_name"] and "winner",
+        name == run["baseline"] and "baseline",
+        profile["deterministic"] is False and "nondeterministic",
+        # An imported file wrote this, so it must not drive the terminal.
+        "".join(filter(str.isprintable, profile["reason"] or "")),
+    ]
+    return [
+        name,
+        profile["algorithm"]["kind"],
+        profile["status"],
+        microseconds(profile["elapsed_us"]),
+        microseconds(profile["spread_us"]),
+        size(profile["workspace_bytes"]),
+        "; ".join(remark for remark in remarks if remark),
+    ]

@@ -1,0 +1,129 @@
+"""convtune tune."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+from convtune.app.commands.files import read_file
+from convtune.app.commands.output import JsonFlag
+from convtune.app.commands.tuning import print_winners, tune_all
+from convtune.app.connection import connect
+from convtune.app.logs import configure_logging
+from convtune.app.settings import load_settings
+from convtune.tuner.errors import InvalidInputError
+
+
+def _problem(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="The problem", show_default=False)
+
+
+def _search(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="The answer", show_default=False)
+
+
+def tune(
+    file: Annotated[
+        str | None, typer.Argument(help="A file of requests; - is standard input.")
+    ] = None,
+    input: Annotated[str | None, _problem("N,C,H,W, whatever the layout.")] = None,
+    filter: Annotated[str | None, _problem("K,C/groups,R,S.")] = None,
+    stride: Annotated[str | None, _problem("A number, or one per axis.")] = None,
+    padding: Annotated[
+        str | None, _problem("A number, one per axis, pairs such as 0+1,0+1, same or valid.")
+    ] = None,
+    dilation: Annotated[str | None, _problem("A number, or one per axis.")] = None,
+    groups: Annotated[int | None, _problem("1 by default.")] = None,
+    transposed: Annotated[bool, _problem("The filter is C,K/groups,R,S.", "--transposed")] = False,
+    output_padding: Annotated[str | None, _problem("For transposed layers.")] = None,
+    dtype: Annotated[str | None, _problem("float32 (default), float16, bfloat16, float64.")] = None,
+    tf32: Annotated[bool | None, _problem("Whether float32 may use TF32; it may.")] = None,
+    layout: Annotated[str | None, _problem("channels_first (default), channels_last.")] = None,
+    passes: Annotated[
+        list[str] | None,
+        _search("forward, backward_data, backward_filter; all by default.", "--passes", "--pass"),
+    ] = None,
+    effort: Annotated[str | None, _search("quick, standard (default), thorough.")] = None,
+    mode: Annotated[str | None, _search("auto (default), lookup, force.")] = None,
+    max_workspace_bytes: Annotated[int | None, _search("No limit by default.")] = None,
+    deterministic: Annotated[bool, _search("Only reproducible ones.", "--deterministic")] = False,
+    label: Annotated[str | None, _search("Kept with new runs.")] = None,
+    as_json: JsonFlag = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print each distinct problem, and tune nothing.")
+    ] = False,
+) -> None:
+    """Find the best algorithms for one layer, or for a file's. Flags fill what it leaves out."""
+    flags = {
+        "input": _numbers("input", input),
+        "filter": _numbers("filter", filter),
+        "stride": _numbers("stride", stride),
+        "padding": padding if padding and padding.isalpha() else _numbers("padding", padding),
+        "dilation": _numbers("dilation", dilation),
+        "groups": groups,
+        "transposed": transposed or None,
+        "output_padding": _numbers("output_padding", output_padding),
+        "dtype": dtype,
+        "tf32": tf32,
+        "layout": layout,
+        "passes": [name.strip() for names in passes for name in names.split(",")]
+        if passes
+        else None,
+        "effort": effort,
+        "mode": mode,
+        "max_workspace_bytes": max_workspace_bytes,
+        "deterministic": deterministic or None,
+        "label": label,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    requests, problems = _distinct(_requests(file, given))
+    if dry_run:
+        typer.echo("\n".join(problems))
+        return
+    settings = load_settings()
+    configure_logging(settings.log_level or "warning")
+    with connect(settings, tunes=True) as connection:
+        outcomes = tune_all(connection, requests)
+    if as_json:
+        for outcome in outcomes:
+            typer.echo(json.dumps(outcome.body))
+    else:
+        print_winners(outcomes)
+    raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
+
+
+def _requests(file: str | None, flags: dict[str, Any]) -> list[dict[str, Any]]:
+    from convtune.app.workloads import read_requests
+
+    if file is not None:
+        return read_requests(read_file(file), flags)
+    if not {"input", "filter"} <= flags.keys():
+        raise InvalidInputError("tune", "give a FILE, or both --input and --filter")
+    return [flags]
+
+
+def _distinct(requests: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[str]]:
+    """The requests that differ in more than spelling and label, and their problems as JSON."""
+    from convtune.app.tune_request import parse_order
+
+    first: dict[object, dict[str, Any]] = {}
+    problems: dict[str, None] = {}
+    for fields in requests:
+        order = parse_order(json.dumps(fields).encode())
+        asked = order.request.effort, order.request.mode, order.request.environment
+        first.setdefault((order.problem, frozenset(order.passes), order.limits, asked), fields)
+        problems[order.problem_json] = None
+    return list(first.values()), list(problems)
+
+
+def _numbers(field: str, text: str | None) -> list[Any] | None:
+    """Read `8,64,56,56`, `8x64x56x56` or JSON, with `0+1` for a pair."""
+    if text is None:
+        return None
+    listed = re.sub(r"(?<=\d)(\s*[x\u00d7]\s*|\s+)(?=\d)", ",", text.strip(" ()"))
+    listed = re.sub(r"(\d+)\+(\d+)", r"[\1,\2]", listed)
+    try:
+        return list(json.loads(listed if text.lstrip().startswith("[") else f"[{listed}]"))
+    except (ValueError, RecursionError):
+        raise InvalidInputError(field, f"{text!r} is not numbers separated by commas") from None

@@ -1,0 +1,109 @@
+"""Tuning a list of requests under a progress bar, and the table of their winners."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from convtune.app.commands.output import Row, microseconds, notes, print_table, ratio, size, titled
+from convtune.app.connection import Connection
+from convtune.tuner.environment import BackendName, Environment
+from convtune.tuner.problem import Problem
+
+_UPDATE_S = 0.25
+_HEADERS = ("Pass", "Winner", "Time", "Workspace", "vs heuristic", "vs cuDNN", "Run", "Notes")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    label: str | None
+    body: dict[str, Any]
+    """An answer or an error, as the API gives it."""
+
+    @property
+    def exit_status(self) -> int:
+        if "error" in self.body:
+            return 2 if self.body["error"]["status"] == 422 else 1
+        return 0 if all(result["best"] for result in self.body["results"].values()) else 1
+
+
+def tune_all(connection: Connection, requests: Sequence[dict[str, Any]]) -> list[Outcome]:
+    """One that fails is reported, and does not stop the rest."""
+    outcomes: list[Outcome] = []
+    with Progress(
+        BarColumn(),
+        TextColumn("{task.fields[number]}/{task.total}"),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
+        disable=not sys.stderr.isatty(),
+        transient=True,
+    ) as bar:
+        task = bar.add_task("", total=len(requests), number=1)
+
+        def show(job: dict[str, Any]) -> None:
+            progress = job["progress"]
+            share = progress["passes_done"] / progress["passes_total"]
+            bar.update(task, completed=len(outcomes) + share, description=_doing(progress))
+
+        # One at a time, so that Ctrl-C leaves no long queue behind in the store.
+        for number, request in enumerate(requests, 1):
+            bar.update(task, completed=number - 1, number=number, description="")
+            outcomes.append(Outcome(request.get("label"), _tune(connection, request, show)))
+            if error := outcomes[-1].body.get("error"):
+                name = request.get("label") or f"request {number}"
+                bar.console.print(f"error: {name}: {error['field']}: {error['cause']}")
+    return outcomes
+
+
+def print_winners(outcomes: Sequence[Outcome]) -> None:
+    answered = [outcome for outcome in outcomes if "results" in outcome.body]
+    for environment in dict.fromkeys(Environment(**o.body["environment"]) for o in answered):
+        own = [o for o in answered if o.body["environment"]["id"] == environment.id]
+        on_cpu = environment.backend is BackendName.CPU
+        caveat = " (NumPy algorithms, which say nothing about a GPU)" if on_cpu else ""
+        typer.echo(f"Measured on {environment.describe()}{caveat}")
+        print_table(_HEADERS, map(_section, own))
+
+
+def _tune(
+    connection: Connection, request: dict[str, Any], show: Callable[[dict[str, Any]], None]
+) -> dict[str, Any]:
+    # A batch of one, whose item tells this request's error from the whole service's.
+    batch = {"requests": [{**request, "wait_s": _UPDATE_S}]}
+    item: dict[str, Any] = connection.call("POST", "/v1/tune/batch", body=batch)["items"][0]
+    while item.get("state") in ("queued", "running"):
+        show(item)
+        item = connection.call("GET", f"/v1/jobs/{item['id']}", {"wait_s": _UPDATE_S})
+    return {"error": item["error"]} if "error" in item else item.get("answer", item)
+
+
+def _doing(progress: dict[str, Any]) -> str:
+    if progress["deferred"]:
+        return f"{progress['pass']}: waiting, as {progress['deferred']}"
+    if not progress["stage"]:
+        return str(progress["pass"])
+    return "{pass}: {stage}, {candidates_done} of {candidates_total} candidates".format(**progress)
+
+
+def _section(outcome: Outcome) -> tuple[str, list[Row]]:
+    shape = Problem(**outcome.body["problem"]).describe()
+    return titled(outcome.label, shape), [_row(*item) for item in outcome.body["results"].items()]
+
+
+def _row(pass_: str, result: dict[str, Any]) -> Row:
+    best = result["best"] or {}
+    return [
+        pass_,
+        best["algorithm"]["name"] if best else "none",
+        microseconds(best.get("elapsed_us")),
+        size(best.get("workspace_bytes")),
+        ratio(result["speedup_vs_heuristic"]),
+        ratio(result["speedup_vs_best_cudnn"]),
+        str(result["run_id"]),
+        "; ".join(filter(None, [notes(result), result["reason"]])),
+    ]

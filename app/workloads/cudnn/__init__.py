@@ -1,0 +1,1 @@
+"""Requests from the log that cuDNN 9 writes."""

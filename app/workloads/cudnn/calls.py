@@ -1,0 +1,117 @@
+"""The calls that run a convolution, which cuDNN logs as an indented tree of arguments."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from convtune.app.workloads.cudnn.convolution import (
+    OPERATIONS,
+    Convolution,
+    Graph,
+    Tensor,
+    UnreadableError,
+    operation_name,
+)
+from convtune.tuner.geometry import dense_strides
+from convtune.tuner.problem import Pass
+from convtune.tuner.spelling import Layout
+
+_FUSED_CALL = "cudnnConvolutionBiasActivationForward"
+_CLASSIC_CALLS = {
+    "cudnnConvolutionForward": Pass.FORWARD,
+    _FUSED_CALL: Pass.FORWARD,
+    "cudnnConvolutionBackwardData": Pass.BACKWARD_DATA,
+    "cudnnConvolutionBackwardFilter": Pass.BACKWARD_FILTER,
+}
+RUNNING_CALLS = ("cudnnBackendExecute", "cudnnBackendPopulateCudaGraph", *_CLASSIC_CALLS)
+
+_FILTER_FORMATS = {
+    "CUDNN_TENSOR_NCHW": Layout.CHANNELS_FIRST,
+    "CUDNN_TENSOR_NHWC": Layout.CHANNELS_LAST,
+}
+# Not anchored, since a launcher may put a rank or a time before each line.
+_ARGUMENT = re.compile(r"i!([ \t]+)(\w+): type=(\w+)(?:; val=(\[[^\]\n]*\]|[^\s;]+))?")
+
+
+@dataclass
+class _Argument:
+    name: str
+    kind: str = ""
+    value: str = ""
+    parts: list["_Argument"] = field(default_factory=list)
+
+    def part(self, *names: str) -> "_Argument":
+        for part in self.parts:
+            if part.name in names:
+                return part
+        raise UnreadableError(f"its {self.name} has no {names[0]}")
+
+    def has(self, name: str, value: str) -> bool:
+        return any((part.name, part.value) == (name, value) for part in self.parts)
+
+    def numbers(self, name: str) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"-?\d+", self.part(name).value)))
+
+    def walk(self) -> Iterator["_Argument"]:
+        for part in self.parts:
+            yield part
+            yield from part.walk()
+
+
+def read_call(function: str, arguments: str) -> Graph:
+    """Raises UnreadableError."""
+    call = _tree(arguments)
+    if function in _CLASSIC_CALLS:
+        others = ["bias", "activation"] if function == _FUSED_CALL else []
+        return Graph([_convolution(_CLASSIC_CALLS[function], call)], others)
+    operations = [argument for argument in call.walk() if argument.name == "operation"]
+    if not operations:
+        raise UnreadableError("it does not show its graph, as cuDNN 9 does")
+    return Graph(
+        [
+            _convolution(OPERATIONS[each.kind], each)
+            for each in operations
+            if each.kind in OPERATIONS
+        ],
+        [operation_name(each.kind) for each in operations if each.kind not in OPERATIONS],
+    )
+
+
+def _tree(arguments: str) -> _Argument:
+    root = _Argument("call")
+    path = [(0, root)]
+    for indent, name, kind, value in _ARGUMENT.findall(arguments):
+        depth = len(indent.expandtabs(4))
+        while path[-1][0] >= depth:
+            path.pop()
+        argument = _Argument(name, kind, value)
+        path[-1][1].parts.append(argument)
+        path.append((depth, argument))
+    return root
+
+
+def _convolution(direction: Pass, operation: _Argument) -> Convolution:
+    settings = operation.part("convDesc")
+    is_classic = settings.kind == "cudnnConvolutionDescriptor_t"
+    return Convolution(
+        direction,
+        x=_tensor(operation.part("xDesc", "dxDesc")),
+        w=_tensor(operation.part("wDesc", "dwDesc")),
+        y=_tensor(operation.part("yDesc", "dyDesc")),
+        pad_before=settings.numbers("padA" if is_classic else "lowerPadA"),
+        pad_after=settings.numbers("padA" if is_classic else "upperPadA"),
+        stride=settings.numbers("strideA"),
+        dilation=settings.numbers("dilationA"),
+        mode=settings.part("mode").value,
+        forbids_tf32=settings.has("mathType", "CUDNN_FMA_MATH"),
+    )
+
+
+def _tensor(tensor: _Argument) -> Tensor:
+    data_type, shape = tensor.part("type", "dataType").value, tensor.numbers("dimA")
+    if tensor.kind != "cudnnFilterDescriptor_t":
+        return Tensor(data_type, shape, tensor.numbers("strideA"), tensor.has("isVirtual", "true"))
+    order = tensor.part("format").value
+    if order not in _FILTER_FORMATS:
+        raise UnreadableError(f"a filter in {order} cannot be tuned")
+    return Tensor(data_type, shape, dense_strides(shape, _FILTER_FORMATS[order]))

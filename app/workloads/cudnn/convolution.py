@@ -1,0 +1,106 @@
+"""A convolution in cuDNN's terms, and the problem that it is in ours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from convtune.tuner.geometry import dense_strides
+from convtune.tuner.problem import Pass
+from convtune.tuner.spelling import DType, Layout
+
+OPERATIONS = {
+    f"CUDNN_BACKEND_OPERATION_CONVOLUTION_{direction.upper()}_DESCRIPTOR": direction
+    for direction in Pass
+}
+_DTYPES = {
+    "CUDNN_DATA_HALF": DType.FLOAT16,
+    "CUDNN_DATA_BFLOAT16": DType.BFLOAT16,
+    "CUDNN_DATA_FLOAT": DType.FLOAT32,
+    "CUDNN_DATA_DOUBLE": DType.FLOAT64,
+}
+
+
+class UnreadableError(Exception):
+    """A logged call gives no problem. The message says why."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    data_type: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_virtual: bool = False
+    """An intermediate of a fused graph, whose type and strides describe no memory."""
+
+
+@dataclass(frozen=True)
+class Convolution:
+    direction: Pass
+    x: Tensor
+    w: Tensor
+    y: Tensor
+    pad_before: Sequence[int]
+    pad_after: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    mode: str
+    forbids_tf32: bool = False
+
+    def fields(self) -> dict[str, Any]:
+        """Raises UnreadableError for a convolution that no problem describes."""
+        tensors = (self.x, self.w, self.y)
+        stored = [tensor for tensor in tensors if not tensor.is_virtual] or [self.w]
+        return {
+            "input": list(self.x.shape),
+            "filter": list(self.w.shape),
+            "output": list(self.y.shape),
+            "stride": list(self.stride),
+            "padding": [list(pair) for pair in zip(self.pad_before, self.pad_after, strict=True)],
+            "dilation": list(self.dilation),
+            # The graph API has no group count: cuDNN works it out in this way too.
+            "groups": self.x.shape[1] // max(self.w.shape[1], 1),
+            # cuDNN runs a transposed layer as the gradients of a plain one.
+            "transposed": False,
+            "output_padding": 0,
+            "dtype": str(_dtype(stored)),
+            "layout": str(_layout(stored)),
+            **({"tf32": False} if self.forbids_tf32 else {}),
+        }
+
+
+@dataclass(frozen=True)
+class Graph:
+    convolutions: list[Convolution]
+    others: list[str]
+    """The names of its other operations."""
+
+
+def operation_name(descriptor: str) -> str:
+    return descriptor.removeprefix("CUDNN_BACKEND_OPERATION_").removesuffix("_DESCRIPTOR").lower()
+
+
+def _dtype(tensors: Sequence[Tensor]) -> DType:
+    names = sorted({tensor.data_type for tensor in tensors})
+    if len(names) > 1 or names[0] not in _DTYPES:
+        raise UnreadableError(f"a convolution in {' and '.join(names)} cannot be tuned")
+    return _DTYPES[names[0]]
+
+
+def _layout(tensors: Sequence[Tensor]) -> Layout:
+    # The stride of an axis of size 1 addresses nothing, so it can only break a tie.
+    agreement = {}
+    for layout in Layout:
+        axes = [
+            (size, stride == dense)
+            for tensor in tensors
+            for size, stride, dense in zip(
+                tensor.shape, tensor.strides, dense_strides(tensor.shape, layout), strict=True
+            )
+        ]
+        if all(agrees or size == 1 for size, agrees in axes):
+            agreement[layout] = sum(agrees for _, agrees in axes)
+    if not agreement:
+        raise UnreadableError(
+            "its tensors are not all dense and channels first, or all dense and channels last"
+        )
+    return max(agreement, key=agreement.__getitem__)

@@ -1,0 +1,45 @@
+"""The line of JSON that cuDNN logs when a graph is built."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from convtune.app.workloads.cudnn.convolution import (
+    OPERATIONS,
+    Convolution,
+    Graph,
+    Tensor,
+    operation_name,
+)
+
+
+def read_graph(text: str) -> Graph:
+    """Raises LookupError, TypeError or ValueError where the text is not such a line."""
+    graph = json.JSONDecoder().raw_decode(text)[0]["operationGraph"]
+    tensors = {tensor["name"]: tensor for tensor in graph["tensors"]}
+    kinds = [str(node["operation"]) for node in graph["nodes"]]
+    return Graph(
+        [_convolution(node, tensors) for node in graph["nodes"] if node["operation"] in OPERATIONS],
+        [operation_name(kind) for kind in kinds if kind not in OPERATIONS],
+    )
+
+
+def _convolution(node: Mapping[str, Any], tensors: Mapping[str, Any]) -> Convolution:
+    x, w, y = (_tensor(tensors[node[name if name in node else f"d{name}"]]) for name in "XWY")
+    return Convolution(
+        OPERATIONS[node["operation"]],
+        x=x,
+        w=w,
+        y=y,
+        pad_before=node["pad" if "pad" in node else "pad_lower"],
+        pad_after=node["pad" if "pad" in node else "pad_upper"],
+        stride=node["stride"],
+        dilation=node["dilation"],
+        mode=node["mode"],
+    )
+
+
+def _tensor(tensor: Mapping[str, Any]) -> Tensor:
+    return Tensor(
+        tensor["dataType"], tuple(tensor["dim"]), tuple(tensor["stride"]), tensor["isVirtual"]
+    )

@@ -1,0 +1,43 @@
+"""Requests from JSON and JSON Lines."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from convtune.app.json_file import read_objects
+from convtune.app.workloads.entry import Entry
+from convtune.tuner.errors import InvalidInputError
+
+# No JSON string spans lines, so a line that starts like this is never inside one.
+_COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
+# A table's title may start with a bracket too, as in "[draft] layers".
+_OPENING = re.compile(r"\s*(?:\{|\[\s*(?:[\[{\]]|\Z))")
+
+
+def is_json(text: str) -> bool:
+    return bool(_OPENING.match(_COMMENT_LINE.sub("", text)))
+
+
+def read_json(text: str) -> Iterator[Entry]:
+    """Objects one after another, lists of them, or the body of a batch."""
+    for place, fields in read_objects(_COMMENT_LINE.sub("", text).encode()):
+        if set(fields) != {"requests"}:
+            yield _entry(place, fields)
+        elif isinstance(batch := fields["requests"], list):
+            for number, item in enumerate(batch, 1):
+                yield _entry(f"{place}, request {number}", item)
+        else:
+            raise InvalidInputError(f"{place}: requests", "expected a list of objects")
+
+
+def _entry(place: str, item: Any) -> Entry:
+    if not isinstance(item, dict):
+        raise InvalidInputError(place, "expected a JSON object")
+    fields: dict[str, Any] = {}
+    for written, value in item.items():
+        name = written.strip().lower()
+        if name in fields:
+            raise InvalidInputError(f"{place}: {name}", "is given twice")
+        fields[name] = value
+    # Tools that write every key for every row use null for "not given".
+    return Entry(place, {name: value for name, value in fields.items() if value is not None})

@@ -1,0 +1,1 @@
+"""Requests from CSV and other tables with a header."""

@@ -1,0 +1,135 @@
+"""Finding a table's header, and refusing one that could be misread."""
+
+import difflib
+import logging
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from convtune.app.workloads.table import cells
+from convtune.app.workloads.table.columns import Meaning, is_remark, known_names, meaning_of
+from convtune.app.workloads.table.splitting import DELIMITERS, split_rows
+from convtune.tuner.errors import InvalidInputError
+
+_log = logging.getLogger(__name__)
+
+_MOST_TITLE_LINES = 200
+_NUMBERS_IN_A_LAYER = 5
+_EXAMPLE = "n,c,h,w,k,r,s,pad_h,pad_w,stride_h,stride_w"
+_UNCLEAR_LETTERS = {
+    "k": "k is the number of filters; name a kernel's size kernel_size",
+    "s": "s is the filter's width; name a stride stride",
+    "p": "p is the output's height; name padding padding",
+    "d": "d is the input's depth; name a dilation dilation",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    number: int
+    heading: str
+    meaning: Meaning | None
+    """None where the cells are not used."""
+
+    def __str__(self) -> str:
+        return f"column {self.number} ({self.heading})" if self.heading else f"column {self.number}"
+
+    @property
+    def hint(self) -> str:
+        """For a letter that other tools use differently, how it is read here."""
+        advice = _UNCLEAR_LETTERS.get(self.heading.lower())
+        return f". Here {advice}" if advice else ""
+
+
+def find_header(lines: Sequence[str]) -> tuple[int, str]:
+    """The index of the header's line, and the delimiter. The lines above it are a title."""
+    nearest = (1, 0, "")
+    for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
+        delimiter = max(splits, key=lambda each: len(_meanings(splits[each])))
+        row = splits[delimiter]
+        commented = line.lstrip().startswith("#")
+        if is_header(row):
+            return index, delimiter
+        if not commented and any(_is_layer(split) for split in splits.values()):
+            if nearest[2]:
+                break
+            raise InvalidInputError(
+                f"line {index + 1}", f"holds numbers, but no header is above it; add {_EXAMPLE}"
+            )
+        if len(_meanings(row)) > nearest[0]:
+            nearest = (len(_meanings(row)), index, delimiter)
+    if not nearest[2]:
+        raise InvalidInputError(
+            "file", f"is not JSON, JSON Lines, a cuDNN log or a table with a header like {_EXAMPLE}"
+        )
+    # Reading it will say what it lacks.
+    return nearest[1], nearest[2]
+
+
+def is_header(row: Sequence[str]) -> bool:
+    return not _lacking(_meanings(row)) and len(_meanings(row)) * 4 >= sum(map(bool, row))
+
+
+def read_header(line: int, row: Sequence[str]) -> list[Column]:
+    columns = [Column(number, text, meaning_of(text)) for number, text in enumerate(row, 1)]
+    for column in columns:
+        if fault := _fault(column, columns):
+            raise InvalidInputError(f"line {line}, {column}", fault)
+    if lacking := _lacking(_meanings(row)):
+        raise InvalidInputError(f"line {line}", f"the header has no column for {lacking}")
+    if unused := [column.heading for column in columns if column.heading and not column.meaning]:
+        _log.warning("line %d: not used, as measurements or notes: %s", line, ", ".join(unused))
+    return columns
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(split_rows([line], 0, delimiter))[1]
+    except InvalidInputError:
+        return []
+
+
+def _meanings(row: Sequence[str]) -> set[Meaning]:
+    return {meaning for heading in row if (meaning := meaning_of(heading))}
+
+
+def _is_layer(row: Sequence[str]) -> bool:
+    return sum(map(cells.is_number, row)) >= _NUMBERS_IN_A_LAYER
+
+
+def _lacking(meanings: set[Meaning]) -> str:
+    have = {meaning.quantity for meaning in meanings}
+    needs = {
+        "the batch size (n)": {"batch", "input"},
+        "the input's channels (c)": {"in_channels", "input"},
+        "the input's size (h and w)": {"size", "image", "input"},
+        "the number of filters (k)": {"out_channels", "filter"},
+        "the filter's size (r and s, or kernel_size)": {"kernel", "filter"},
+    }
+    return ", ".join(name for name, sources in needs.items() if not have & sources)
+
+
+def _fault(column: Column, columns: Sequence[Column]) -> str | None:
+    if column.meaning is None:
+        return None if is_remark(column.heading) else _unknown(column.heading)
+    for other in columns[: column.number - 1]:
+        if other.meaning == column.meaning != Meaning("label"):
+            return f"gives the same thing as {other}{column.hint or other.hint}"
+    if column.heading.lower() == "d":
+        beside = {other.meaning for other in columns if abs(other.number - column.number) == 1}
+        is_depth = beside & {Meaning("size", "h"), Meaning("size", "w")} or any(
+            other.meaning == Meaning("kernel", "d") for other in columns
+        )
+        if not is_depth:
+            return "could be the depth or the dilation; name it depth or dilation"
+    return None
+
+
+def _unknown(heading: str) -> str:
+    close = difflib.get_close_matches(heading.lower(), known_names(), n=1, cutoff=0.75)
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return (
+        f"{reprlib.repr(heading)} is not a known column, and might change the problem. {guess}"
+        "To leave it out, start its name with note_"
+    )

@@ -1,0 +1,77 @@
+"""Walking a table's rows, past titles, rules, comments and repeated headers."""
+
+import logging
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from convtune.app.workloads.entry import Entry
+from convtune.app.workloads.table.columns import Meaning
+from convtune.app.workloads.table.header import Column, find_header, is_header, read_header
+from convtune.app.workloads.table.layer import Layer
+from convtune.app.workloads.table.splitting import ALIGNED, split_rows
+from convtune.tuner.errors import InvalidInputError
+
+_log = logging.getLogger(__name__)
+
+_RULE_OR_EMPTY = re.compile(r"[-=:+ ]*")
+
+
+def read_table(text: str, defaults: Mapping[str, Any]) -> Iterator[Entry]:
+    if not text.strip():
+        return
+    lines = text.split("\n")
+    start, delimiter = find_header(lines)
+    columns: list[Column] = []
+    for line, row in split_rows(lines, start, delimiter):
+        if not columns or is_header(row):
+            # numpy.savetxt writes "# " before the header.
+            marked = delimiter == ALIGNED and row[0] == "#"
+            columns = read_header(line, row[1:] if marked else row)
+        elif _RULE_OR_EMPTY.fullmatch("".join(row)) or _is_comment(row, columns):
+            continue
+        elif caption := _caption(row, columns):
+            _log.warning("line %d: skipped %s, which has no sizes", line, reprlib.repr(caption))
+        else:
+            _check_width(line, row, columns)
+            yield Layer(line, dict(zip(columns, row, strict=False)), defaults).entry()
+
+
+def _holds_text(column: Column) -> bool:
+    return column.meaning in (None, Meaning("label"))
+
+
+def _is_comment(row: Sequence[str], columns: Sequence[Column]) -> bool:
+    # In a first column of labels, "#1" is a name.
+    is_label = _holds_text(columns[0]) and len(row) == len(columns) and any(row[1:])
+    return row[0].startswith("#") and not is_label
+
+
+def _caption(row: Sequence[str], columns: Sequence[Column]) -> str | None:
+    """The text of a row that only heads a section or closes the table."""
+    filled = [index for index, cell in enumerate(row) if cell]
+    if len(filled) != 1:
+        return None
+    text = row[filled[0]]
+    # A row of data with another delimiter is one cell too, and must not pass for a caption.
+    is_words = len(re.findall(r"\d+", text)) < 5 and any(map(str.isalpha, text))
+    return text if is_words else None
+
+
+def _check_width(line: int, row: Sequence[str], columns: Sequence[Column]) -> None:
+    named = max(column.number for column in columns if column.heading)
+    if len(row) < named:
+        # Which cell is missing cannot be known, and the rest would shift.
+        raise InvalidInputError(
+            f"line {line}, {columns[len(row)]}",
+            f"is missing: the row has {len(row)} of the header's {named} cells",
+        )
+    # Only the first column may lack a name: pandas and R put their row numbers there.
+    for number, cell in enumerate(row[1:], 2):
+        if cell and (number > len(columns) or not columns[number - 1].heading):
+            raise InvalidInputError(
+                f"line {line}, column {number}",
+                f"holds {reprlib.repr(cell)}, but the header has no name for it;"
+                " a cell with the delimiter in it needs quotes",
+            )

@@ -1,0 +1,27 @@
+"""What the tests of every reader share."""
+
+import json
+
+import pytest
+
+from convtune.app.tune_request import parse_order
+from convtune.app.workloads import read_requests
+from convtune.tuner.errors import InvalidInputError
+
+
+def read(content, **defaults):
+    return read_requests(content.encode() if isinstance(content, str) else content, defaults)
+
+
+def orders(content, **defaults):
+    return [parse_order(json.dumps(request).encode()) for request in read(content, **defaults)]
+
+
+def described(content, **defaults):
+    return [order.problem.describe() for order in orders(content, **defaults)]
+
+
+def refusal(content, **defaults):
+    with pytest.raises(InvalidInputError) as caught:
+        read(content, **defaults)
+    return str(caught.value)

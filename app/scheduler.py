@@ -63,13 +63,22 @@ class Scheduler:
 
     def _serve(self) -> None:
         while not self._stopping.is_set():
-            if job := self._persist(partial(self._jobs.claim, self.tuner.device, self._lease_s)):
-                with Lease(self._jobs, job, self._lease_s) as lease:
-                    self._persist(self._tune(job, lease))
-                self._on_change(job)
-            else:
-                self._bell.wait(self._poll_s)
-                self._bell.clear()
+            try:
+                self._step()
+            except Exception:
+                # Were the thread to end, the service would queue jobs that nothing takes.
+                _log.exception("a job was dropped, and is taken again once its lease runs out")
+                self._stopping.wait(self._lease_s)
+
+    def _step(self) -> None:
+        job = self._persist(partial(self._jobs.claim, self.tuner.device, self._lease_s))
+        if job is None:
+            self._bell.wait(self._poll_s)
+            self._bell.clear()
+            return
+        with Lease(self._jobs, job, self._lease_s) as lease:
+            self._persist(self._tune(job, lease))
+        self._on_change(job)
 
     def _tune(self, job: Job, lease: Lease) -> Callable[[], object]:
         """Make the run, and return the write that records how it ended."""
@@ -85,7 +94,7 @@ class Scheduler:
         except Exception as error:
             if self._stopping.is_set() or isinstance(error, LeaseLostError):
                 return partial(self._jobs.put_back, job)
-            # Even a bug must cost only its own job, and not the device's thread.
+            # A bug fails the job too: it would meet the same bug if it were taken again.
             expected = isinstance(error, ConvtuneError)
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
             _log.error("%s could not be tuned: %s", what, cause, exc_info=not expected)

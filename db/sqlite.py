@@ -70,6 +70,7 @@ class Sqlite:
                 self._path,
                 file_system,
             )
+        self.engine.dispose()  # An open connection would keep a database from leaving WAL.
         deadline = time.monotonic() + self._lock_timeout_s
         with closing(sqlite3.connect(self._path, timeout=self._lock_timeout_s)) as connection:
             while True:

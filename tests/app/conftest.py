@@ -1,0 +1,79 @@
+import os
+import threading
+from contextlib import ExitStack
+
+import pytest
+from fastapi.testclient import TestClient
+
+from convtune.app.factory import create_app
+from convtune.app.service import Service
+from convtune.db.store import Store
+from convtune.tuner.errors import TuningError
+from convtune.tuner.tuning import Tuner
+from tests.made_up_runs import make_run
+
+
+class ScriptedTuner(Tuner):
+    """Makes a run at once, unless `gate` is cleared, after raising whatever `errors` holds."""
+
+    def __init__(self, device):
+        super().__init__(device)
+        self.gate, self.entered = threading.Event(), threading.Event()
+        self.gate.set()
+        self.errors = []
+        self.calls = 0
+        self.stopped = False
+
+    def tune(self, problem, pass_, effort, rules, observer):
+        self.calls += 1
+        self.observer = observer
+        self.entered.set()
+        self.gate.wait()
+        if self.stopped:
+            raise TuningError("the tuner was stopped")
+        if self.errors:
+            raise self.errors.pop(0)
+        return make_run(problem=problem, pass_=pass_, effort=effort)
+
+    def close(self):
+        self.stopped = True
+        self.gate.set()
+
+
+@pytest.fixture(autouse=True)
+def own_settings(tmp_path, monkeypatch):
+    """No test reaches the developer's own database or service."""
+    for name in list(os.environ):
+        if name.startswith("CONVTUNE_") and not name.startswith("CONVTUNE_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CONVTUNE_DB", str(tmp_path / "store.db"))
+    monkeypatch.setenv("CONVTUNE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CONVTUNE_BACKEND", "cpu")
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store.db") as store:
+        yield store
+
+
+@pytest.fixture
+def serve(store):
+    """Starts a service on the store, and returns its client."""
+    with ExitStack() as stack:
+
+        def start(*tuners, **options):
+            service = stack.enter_context(Service(store, tuners, **options))
+            return stack.enter_context(TestClient(create_app(service), "http://localhost"))
+
+        yield start
+
+
+@pytest.fixture
+def tuner(cpu_device):
+    return ScriptedTuner(cpu_device)
+
+
+@pytest.fixture
+def client(serve, tuner):
+    return serve(tuner)

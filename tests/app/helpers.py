@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from tests.made_up_runs import LAYER
+
+CONVTUNE = [sys.executable, "-m", "convtune.app.cli"]
+FORWARD = {**LAYER, "passes": ["forward"]}
+
+
+def post(client, **fields):
+    return client.post("/v1/tune", json={**FORWARD, **fields})
+
+
+def forward(client, **fields):
+    response = post(client, **fields)
+    assert response.status_code == 200, response.text
+    return response.json()["results"]["forward"]
+
+
+def fault(response):
+    error = response.json()["error"]
+    assert error["status"] == response.status_code
+    return error["status"], error["field"]
+
+
+def eventually(condition):
+    """The condition's first true value. The limit only keeps a broken build from hanging."""
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.02)
+    return value
+
+
+@contextmanager
+def running_server(**environ):
+    """A real `convtune serve`: its process and its URL."""
+    command = [*CONVTUNE, "serve", "--port", "0"]
+    with subprocess.Popen(
+        command, env={**os.environ, **environ}, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process, process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()

@@ -27,7 +27,9 @@ class Tier(IntEnum):
     LONG_SHOT = 2
     NAIVE = 3
     """Often thousands of times slower than the best, and a launch cannot be cut short."""
-    LAST_RESORT = 4
+    HOPELESS = 4
+    """Expected to take seconds."""
+    LAST_RESORT = 5
     """Tried only if nothing else is deterministic and needs no workspace."""
 
 
@@ -41,30 +43,42 @@ class Budget:
     """When the knob search stops at the latest. It usually converges well before."""
     patience: int
     """It has converged when varying this many configurations in a row gained nothing."""
-    compiled_parents: int
-    """How many of those may be runtime-compiled, which takes seconds each."""
+    compiled_variants: int
+    """How many runtime-compiled variants it may build, at half a second of a core each."""
     rounds: int
     """Interleaved samples of each finalist."""
     contenders: int
     """How many of the fastest reach the final, besides those kept for tighter limits."""
 
 
-def _deadlines(essential_s: float, likely_s: float, others_s: float) -> dict[Tier, float]:
-    return dict(zip(Tier, (essential_s, likely_s, others_s, others_s, 0.0), strict=True))
+def _deadlines(
+    essential: float, likely: float, others: float, hopeless: float
+) -> dict[Tier, float]:
+    return dict(zip(Tier, (essential, likely, others, others, hopeless, 0), strict=True))
 
 
 BUDGETS = {
     Effort.QUICK: Budget(
-        _deadlines(5, 0.15, 0), search_s=0, patience=0, compiled_parents=0, rounds=5, contenders=2
+        _deadlines(5, 0.12, 0, 0),
+        search_s=0,
+        patience=0,
+        compiled_variants=0,
+        rounds=5,
+        contenders=2,
     ),
     Effort.STANDARD: Budget(
-        _deadlines(10, 3, 0.9), search_s=4, patience=6, compiled_parents=1, rounds=11, contenders=4
+        _deadlines(10, 3, 0.9, 0),
+        search_s=3,
+        patience=6,
+        compiled_variants=14,
+        rounds=11,
+        contenders=4,
     ),
     Effort.THOROUGH: Budget(
-        _deadlines(120, 60, 30),
+        _deadlines(120, 60, 30, 30),
         search_s=30,
         patience=40,
-        compiled_parents=8,
+        compiled_variants=200,
         rounds=31,
         contenders=8,
     ),

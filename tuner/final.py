@@ -13,6 +13,8 @@ _MOST_LAUNCHES = 32
 _CLOSE_FACTOR = 1.5
 _CLOSE_US_PER_ROUND = 10_000
 _DISTANT_US_PER_ROUND = 500
+# One launch this long is already timed far more finely than its distance from the best.
+_SCREENING_SUFFICES_US = 20_000
 
 
 def launches_per_sample(screened_us: float) -> int:
@@ -22,6 +24,8 @@ def launches_per_sample(screened_us: float) -> int:
 def samples_due(screened_us: float, best_us: float, rounds: int) -> int:
     """Fewer for a slow candidate, and fewer still if it is kept only for a tight limit."""
     close = screened_us <= best_us * _CLOSE_FACTOR
+    if not close and screened_us > _SCREENING_SUFFICES_US:
+        return 0
     allowance_us = rounds * (_CLOSE_US_PER_ROUND if close else _DISTANT_US_PER_ROUND)
     return max(1, min(rounds, int(allowance_us / screened_us)))
 
@@ -45,6 +49,8 @@ def hold_final(
 
 
 def _summarised(profile: ProfileResult, times: list[float]) -> ProfileResult:
+    if not times:
+        return profile
     spread = None
     if len(times) > 1:
         low, _, high = statistics.quantiles(times, method="inclusive")

@@ -4,12 +4,12 @@ from collections import Counter
 
 from convtune.tuner.algorithm import EngineAlgorithm, is_slow_to_build
 from convtune.tuner.bench import Bench, WorkerLostError
-from convtune.tuner.effort import Budget
+from convtune.tuner.effort import Budget, Tier
 from convtune.tuner.selection import time_of
 from convtune.tuner.trials import Trials
 
 _WORTHWHILE_FACTOR = 2.0
-_WORTH_COMPILING_FACTOR = 1.0
+_WORTH_COMPILING_FACTOR = 1.02
 _REVISIT_PENALTY = 0.1
 _GAIN_FACTOR = 1.02
 
@@ -23,7 +23,7 @@ class KnobSearch:
         self._budget = budget
         self._varied: set[str] = set()
         self._visits: Counter[int] = Counter()
-        self._compiled_parents = 0
+        self._may_compile = budget.compiled_variants
         self._fruitless = 0
         self._best_us = 0.0
 
@@ -40,14 +40,13 @@ class KnobSearch:
             self._vary(parent)
 
     def _most_promising(self) -> EngineAlgorithm | None:
-        may_compile = self._compiled_parents < self._budget.compiled_parents
         choices = []
         for profile in self._trials.valid():
             algorithm, behind = profile.algorithm, time_of(profile) / self._best_us
             if not isinstance(algorithm, EngineAlgorithm) or algorithm.name in self._varied:
                 continue
             if is_slow_to_build(algorithm) and not (
-                may_compile and behind <= _WORTH_COMPILING_FACTOR
+                self._may_compile and behind <= _WORTH_COMPILING_FACTOR
             ):
                 continue
             if behind <= _WORTHWHILE_FACTOR:
@@ -64,9 +63,12 @@ class KnobSearch:
         except WorkerLostError:
             self._fruitless += 1
             return
-        if fresh:
-            self._fruitless += 1
-            self._compiled_parents += is_slow_to_build(parent)
-            deadline_s = self._budget.search_s
-            built = self._trials.build(fresh, deadline_s - self._bench.elapsed_s())
-            self._trials.screen(built, deadline_s)
+        deadline_s = self._budget.search_s
+        wait_s = deadline_s - self._bench.elapsed_s()
+        if is_slow_to_build(parent):
+            fresh = fresh[: self._may_compile]
+            self._may_compile -= len(fresh)
+            # Whatever is compiled in time is worth its few milliseconds of screening.
+            deadline_s = self._budget.deadlines_s[Tier.ESSENTIAL]
+        self._fruitless += bool(fresh)
+        self._trials.screen(self._trials.build(fresh, wait_s), deadline_s)

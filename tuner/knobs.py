@@ -1,6 +1,18 @@
 """Which values of an engine's knob are worth trying."""
 
+from collections.abc import Mapping
+
 _TRY_ALL_UP_TO = 96
+
+
+def one_knob_changed(knobs: Mapping[str, int], ranges: Mapping[str, range]) -> list[dict[str, int]]:
+    """The knobs take turns, so that any prefix of the list varies them all."""
+    changes = sorted(
+        (turn, knob, value)
+        for knob, allowed in ranges.items()
+        for turn, value in enumerate(values_to_try(allowed, knobs.get(knob)))
+    )
+    return [{**knobs, knob: value} for _, knob, value in changes]
 
 
 def values_to_try(allowed: range, current: int | None) -> list[int]:

@@ -85,6 +85,7 @@ class Search:
         if not is_answered(_TIGHTEST, self._trials.valid()):
             self._screen(Tier.LAST_RESORT)
         self._screen(Tier.NAIVE)
+        self._screen(Tier.HOPELESS)
 
     def _finish(self) -> list[ProfileResult]:
         confirmed: set[str] = set()

@@ -10,48 +10,22 @@ from convtune.tuner.algorithm import (
     ClassicAlgorithm,
     EngineAlgorithm,
     KernelAlgorithm,
-    is_slow_to_build,
 )
 from convtune.tuner.backend import Candidate, Plan
-from convtune.tuner.classic import CLASSIC_NAMES, classic_algorithms
+from convtune.tuner.classic import classic_algorithms
 from convtune.tuner.cuda import direct
 from convtune.tuner.cuda.classic_plan import ClassicPlan
 from convtune.tuner.cuda.cudnn import handle_for
 from convtune.tuner.cuda.engines import Engines, HeuristicMode, Knobs
 from convtune.tuner.cuda.kernel import on_gpu
+from convtune.tuner.cuda.tiers import classic_tier, engine_tier
 from convtune.tuner.effort import Tier
 from convtune.tuner.environment import Device
 from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.knobs import values_to_try
-from convtune.tuner.spelling import DType
+from convtune.tuner.knobs import one_knob_changed
 
 _CUDNN_BINDING_VERSION = 1
-_ESSENTIAL_RANKS = 2
-_LIKELY_RANKS = 16
-# cuDNN's catch-all engine, and the classic algorithms that fall back on it.
-_NAIVE_ENGINE = 0
-_NAIVE_CLASSIC = {"implicit_gemm", "implicit_precomp_gemm", "gemm", "algo_0", "algo_1", "algo_3"}
-# Of each direction's enum, this value runs cuDNN's own choice of engine.
-_MAIN_CLASSIC = 1
-
-
-def _engine_tier(algorithm: EngineAlgorithm, rank: float) -> Tier:
-    if rank < _ESSENTIAL_RANKS:
-        return Tier.ESSENTIAL
-    if algorithm.engine == _NAIVE_ENGINE:
-        return Tier.NAIVE
-    if rank < _LIKELY_RANKS and not is_slow_to_build(algorithm):
-        return Tier.LIKELY
-    return Tier.LONG_SHOT
-
-
-def _classic_tier(algorithm: ClassicAlgorithm, geometry: Geometry) -> Tier:
-    may_use_tensor_cores = geometry.tf32 or geometry.dtype is not DType.FLOAT32
-    if (algorithm.id, algorithm.tensor_cores) == (_MAIN_CLASSIC, may_use_tensor_cores):
-        return Tier.ESSENTIAL
-    naive = CLASSIC_NAMES[geometry.direction][algorithm.id] in _NAIVE_CLASSIC
-    return Tier.NAIVE if naive else Tier.LONG_SHOT
 
 
 class CudaCatalogue:
@@ -66,15 +40,16 @@ class CudaCatalogue:
         return Engines(self._handle, self._geometry)
 
     def candidates(self) -> list[Candidate]:
-        classic = classic_algorithms(self._geometry.direction, self._environment)
+        g = self._geometry
+        classic = classic_algorithms(g.direction, self._environment)
         last_resort = KernelAlgorithm(
             name=direct.NAME, environment=self._environment, version=direct.VERSION
         )
         suggested, others = self._engine_algorithms()
         return [
-            *(Candidate(a, _engine_tier(a, rank), True) for rank, a in enumerate(suggested)),
-            *(Candidate(a, _engine_tier(a, inf)) for a in others),
-            *(Candidate(a, _classic_tier(a, self._geometry)) for a in classic),
+            *(Candidate(a, engine_tier(a, rank, g), True) for rank, a in enumerate(suggested)),
+            *(Candidate(a, engine_tier(a, inf, g)) for a in others),
+            *(Candidate(a, classic_tier(a, g)) for a in classic),
             Candidate(last_resort, Tier.LAST_RESORT),
         ]
 
@@ -82,11 +57,7 @@ class CudaCatalogue:
         if not isinstance(algorithm, EngineAlgorithm):
             return []
         engine = self._engines[algorithm.engine]
-        changed = (
-            {**algorithm.knobs, knob: value}
-            for knob, allowed in engine.knob_ranges.items()
-            for value in values_to_try(allowed, algorithm.knobs.get(knob))
-        )
+        changed = one_knob_changed(algorithm.knobs, engine.knob_ranges)
         return [self._named(algorithm.engine, knobs) for knobs in changed if engine.accepts(knobs)]
 
     def build(self, algorithm: Algorithm) -> Plan:

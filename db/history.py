@@ -149,9 +149,11 @@ class History:
         direction = sa.desc if query.order == "desc" else sa.asc
         column = runs.c[query.sort]
         first = direction(column).nulls_last() if column.nullable else direction(column)
+        # Ties are broken in the order of the column's index, so that nothing needs sorting.
+        ties = [runs.c.started_at, runs.c.id] if query.sort == "label" else [runs.c.id]
         items = self._summaries(
             _SUMMARIES.where(*query.conditions())
-            .order_by(first, direction(runs.c.id))
+            .order_by(first, *map(direction, ties))
             .offset(query.offset)
             .limit(query.limit + 1)
         )

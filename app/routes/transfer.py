@@ -16,6 +16,7 @@ from convtune.tuner.record import Record
 
 _JSON_LINES = "application/x-ndjson"
 _CONTENT = {_JSON_LINES: {"schema": {"type": "string", "description": "One run a line"}}}
+_UPLOAD = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
 class ImportReport(Record):
@@ -42,7 +43,7 @@ def router(service: Service) -> APIRouter:
         )
 
     @routes.post(
-        "/import", responses=errors(422, 503), openapi_extra={"requestBody": {"content": _CONTENT}}
+        "/import", responses=errors(422, 503), openapi_extra={"requestBody": {"content": _UPLOAD}}
     )
     async def import_runs(request: Request) -> ImportReport:
         """Add an export's runs, all or none. Those already stored are skipped."""

@@ -90,22 +90,25 @@ def test_a_busy_device_defers_the_job(client, tuner):
     assert reason == "only 1 GiB is free"
 
 
-def test_a_run_outlasts_a_database_fault(client, tuner, store):
-    def fail_once(*_):
-        del store.jobs.finish
-        raise StoreError("the disk is full")
+def fail_first_finish(store, error):
+    errors, finish = [error], store.jobs.finish
 
-    store.jobs.finish = fail_once
+    def unreliable(*args):
+        if errors:
+            raise errors.pop()
+        return finish(*args)
+
+    store.jobs.finish = unreliable
+
+
+def test_a_run_outlasts_a_database_fault(client, tuner, store):
+    fail_first_finish(store, StoreError("the disk is full"))
     assert forward(client)["run_id"] == 1
     assert tuner.calls == 1
 
 
 def test_a_bug_while_storing_does_not_end_the_scheduler(serve, tuner, store, caplog):
-    def fail_once(*_):
-        del store.jobs.finish
-        raise KeyError("a bug")
-
-    store.jobs.finish = fail_once
+    fail_first_finish(store, KeyError("a bug"))
     assert forward(serve(tuner, lease_s=0.2))["run_id"] == 1
     assert "a bug" in caplog.text
 

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 
 from convtune.tuner.errors import InvalidInputError
 
@@ -11,6 +12,7 @@ _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": _SPREADSHEET,
     b"\x1f\x8b": "is compressed; unpack it with gunzip first",
 }
+_MARKDOWN_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 
 
 def wide_to_utf8(data: bytes) -> bytes:
@@ -30,7 +32,7 @@ def wide_to_utf8(data: bytes) -> bytes:
 
 
 def to_text(data: bytes) -> str:
-    """The text, with every line ending in a line feed and no byte-order mark."""
+    """The text, with line feeds for line ends, and no byte-order mark or Markdown fence."""
     if b"\0" in data:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
         raise InvalidInputError(f"line {line}", "holds a zero byte, so the file is not text")
@@ -42,4 +44,5 @@ def to_text(data: bytes) -> str:
         # What Excel writes on Western systems. A wrong guess can only garble a label.
         text = data.decode("cp1252", errors="replace")
     # DOS tools end a file with Ctrl-Z.
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return _MARKDOWN_FENCE.sub("", text)

@@ -10,9 +10,10 @@ from convtune.tuner.problem import Pass
 
 _DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,'\u2019_ ])\d{3}(?:\1\d{3})*(?:\.0+)?")
-_ONE_OR_THOUSAND = re.compile(r"([1-9]\d{0,2})[.,]000")
+_FRACTION_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3}|,000)")
 _DECIMAL_COMMA = re.compile(r"\d+,0+")
 _BETWEEN_NUMBERS = re.compile(r" ?[,;x\u00d7*] ?| ", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]+[!?]|N/A|#{2,}(?=$|[,;\t]))")
 _MOST_DIGITS = 40
 
 _YES = {"true", "yes", "y", "t", "1", "on"}
@@ -39,9 +40,14 @@ def is_number(text: str) -> bool:
     return bool(_DECIMAL.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text))
 
 
+def is_comment(text: str) -> bool:
+    return text.startswith("#") and not _SPREADSHEET_ERROR.match(text)
+
+
 def whole(text: str) -> int:
-    if unclear := _ONE_OR_THOUSAND.fullmatch(text):
-        raise ValueError(f"{text!r} could be {unclear[1]} or {unclear[1]}000; write digits only")
+    if _FRACTION_OR_THOUSANDS.fullmatch(text):
+        small, large = float(text.replace(",", ".")), re.sub("[.,]", "", text)
+        raise ValueError(f"{text!r} could be {small:g} or {large}; write digits only")
     digits = text
     if grouped := _THOUSANDS.fullmatch(text):
         digits = text.replace(grouped[1], "")

@@ -80,7 +80,7 @@ _EDGES = {"d": "front back", "h": "top bottom", "w": "left right"}
 _REMARK = re.compile(
     r"(.* )?([mun]s|[mu]?secs?|seconds|[kmgt]?flops?|teraflops|macs|speedup|latency|algo|algorithm)"
     r"|(fwd|bwd|forward|backward|total|elapsed|run)( .*)? time"
-    r"|(notes?|comments?|unnamed)( .*)?|description|source|date|gpu|id|index|calls|count|"
+    r"|(notes?|comments?|remarks?|unnamed)( .*)?|description|source|date|gpu|id|index|calls|count|"
 )
 
 

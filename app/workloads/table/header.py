@@ -1,8 +1,10 @@
 """Finding a table's header, and refusing one that could be misread."""
 
+import contextlib
 import difflib
 import logging
 import reprlib
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,28 +45,29 @@ class Column:
 
 def find_header(lines: Sequence[str]) -> tuple[int, str]:
     """The index of the header's line, and the delimiter. The lines above it are a title."""
-    nearest = (1, 0, "")
+    best, best_rank = None, 2
     for index, line in enumerate(lines[:_MOST_TITLE_LINES]):
         splits = {delimiter: _split(line, delimiter) for delimiter in DELIMITERS}
         delimiter = max(splits, key=lambda each: len(_meanings(splits[each])))
         row = splits[delimiter]
-        commented = line.lstrip().startswith("#")
-        if is_header(row):
-            return index, delimiter
-        if not commented and any(_is_layer(split) for split in splits.values()):
-            if nearest[2]:
+        # A title may list the columns too, so the last whole header wins. Failing any, the line
+        # nearest to one does: reading it will say what it lacks.
+        rank = sys.maxsize if is_header(row) else len(_meanings(row))
+        if rank >= best_rank:
+            best, best_rank = (index, delimiter), rank
+        elif not cells.is_comment(line.lstrip()):
+            if best_rank == sys.maxsize and any(map(str.isdigit, line)):
                 break
-            raise InvalidInputError(
-                f"line {index + 1}", f"holds numbers, but no header is above it; add {_EXAMPLE}"
-            )
-        if len(_meanings(row)) > nearest[0]:
-            nearest = (len(_meanings(row)), index, delimiter)
-    if not nearest[2]:
+            if any(_is_layer(split) for split in splits.values()):
+                if best:
+                    break
+                cause = f"holds numbers, but no header is above it; add one like {_EXAMPLE}"
+                raise InvalidInputError(f"line {index + 1}", cause)
+    if best is None:
         raise InvalidInputError(
             "file", f"is not JSON, JSON Lines, a cuDNN log or a table with a header like {_EXAMPLE}"
         )
-    # Reading it will say what it lacks.
-    return nearest[1], nearest[2]
+    return best
 
 
 def is_header(row: Sequence[str]) -> bool:
@@ -95,7 +98,11 @@ def _meanings(row: Sequence[str]) -> set[Meaning]:
 
 
 def _is_layer(row: Sequence[str]) -> bool:
-    return sum(map(cells.is_number, row)) >= _NUMBERS_IN_A_LAYER
+    count = 0
+    for cell in filter(None, row):
+        with contextlib.suppress(ValueError):
+            count += len(cells.numbers(cell))
+    return count >= _NUMBERS_IN_A_LAYER
 
 
 def _lacking(meanings: set[Meaning]) -> str:

@@ -8,7 +8,7 @@ from convtune.app.workloads.table.columns import AXES, Meaning, parser_of
 from convtune.app.workloads.table.header import Column
 from convtune.tuner.errors import InvalidInputError
 
-_BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
+_BLANKS = {"", "-", "na", "n/a", "nan", "none", "null"}
 _AXIS_NAMES = {"d": "depth", "h": "height", "w": "width"}
 # What a table of mixed 2-D and 3-D layers may hold for an axis that a layer lacks.
 _NEUTRAL = {"stride": 1, "dilation": 1, "padding": 0, "output_padding": 0, "kernel": 1}
@@ -99,11 +99,11 @@ class Layer:
         else:
             given = [AXES.index(meaning.axis) for meaning in self._filled("size")]
             if not given:
-                self._fail(self._column_for("size", "image", "input"), "is empty")
+                self._fail(self._column_for("size", "image", "input"), "has no value")
             count = len(AXES) - min(given)
             # An empty height may be a slip, so something else must say that the layer is 1-D.
             if count == 1 and stated != 1 and Meaning("size", "h") in self._columns:
-                self._fail(Meaning("size", "h"), "is empty; for a 1-D layer, set op to conv1d")
+                self._fail(Meaning("size", "h"), "has no value; for a 1-D layer, set op to conv1d")
         if count > len(AXES):
             self._fail(Meaning("size"), f"has {count} values, but a layer has 1 to 3 spatial axes")
         return self._sizes("size", AXES[-count:])
@@ -124,7 +124,7 @@ class Layer:
             return list(weights)
         kernel = self._sizes("kernel", axes)
         if not kernel:
-            self._fail(self._column_for("kernel", "filter"), "is empty")
+            self._fail(self._column_for("kernel", "filter"), "has no value")
         if not axes:
             self._fail(Meaning("input"), "expected N, C and 1 to 3 spatial sizes")
         inputs, outputs = shape[1], self._needed("out_channels")
@@ -167,7 +167,7 @@ class Layer:
         wanted = sides if uneven or (sibling.side and even not in self._columns) else [even]
         for meaning in wanted:
             if meaning in self._columns and meaning not in self._values:
-                self._fail(meaning, f"is empty, but {self._columns[sibling]} is not")
+                self._fail(meaning, f"has no value, but {self._columns[sibling]} has")
             if meaning not in self._values:
                 lacking = f"{meaning.side} the" if meaning.side else "for the"
                 self._fail(
@@ -186,7 +186,7 @@ class Layer:
     def _needed(self, quantity: str) -> int:
         if (value := self._get(quantity)) is None:
             whole = "filter" if quantity in _SOURCES["filter"] else "input"
-            self._fail(self._column_for(quantity, whole), "is empty")
+            self._fail(self._column_for(quantity, whole), "has no value")
         return int(value)
 
     def _column_for(self, *quantities: str) -> Meaning:

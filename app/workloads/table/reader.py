@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from convtune.app.workloads.entry import Entry
+from convtune.app.workloads.table import cells
 from convtune.app.workloads.table.columns import Meaning
 from convtune.app.workloads.table.header import Column, find_header, is_header, read_header
 from convtune.app.workloads.table.layer import Layer
@@ -15,7 +16,8 @@ from convtune.tuner.errors import InvalidInputError
 
 _log = logging.getLogger(__name__)
 
-_RULE_OR_EMPTY = re.compile(r"[-=:+ ]*")
+_RULE_OR_EMPTY = re.compile(r"[-=:+#_ ]*")
+_SUMMARIES = {"total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "geomean"}
 
 
 def read_table(text: str, defaults: Mapping[str, Any]) -> Iterator[Entry]:
@@ -28,11 +30,18 @@ def read_table(text: str, defaults: Mapping[str, Any]) -> Iterator[Entry]:
         if not columns or is_header(row):
             # numpy.savetxt writes "# " before the header.
             marked = delimiter == ALIGNED and row[0] == "#"
-            columns = read_header(line, row[1:] if marked else row)
-        elif _RULE_OR_EMPTY.fullmatch("".join(row)) or _is_comment(row, columns):
+            above, columns = columns, read_header(line, row[1:] if marked else row)
+            if above and above != columns and cells.is_comment(row[0]):
+                raise InvalidInputError(
+                    f"line {line}", "could be a comment or a new header; remove the line or its #"
+                )
+        elif _RULE_OR_EMPTY.fullmatch("".join(row)):
             continue
-        elif caption := _caption(row, columns):
-            _log.warning("line %d: skipped %s, which has no sizes", line, reprlib.repr(caption))
+        elif _is_comment(row, columns):
+            if len(row) >= len(columns) and any(map(cells.is_number, row)):
+                _log.warning("line %d: skipped a row that starts with #", line)
+        elif caption := _caption(row):
+            _log.warning("line %d: skipped %s, which is not a layer", line, reprlib.repr(caption))
         else:
             _check_width(line, row, columns)
             yield Layer(line, dict(zip(columns, row, strict=False)), defaults).entry()
@@ -45,15 +54,16 @@ def _holds_text(column: Column) -> bool:
 def _is_comment(row: Sequence[str], columns: Sequence[Column]) -> bool:
     # In a first column of labels, "#1" is a name.
     is_label = _holds_text(columns[0]) and len(row) == len(columns) and any(row[1:])
-    return row[0].startswith("#") and not is_label
+    return cells.is_comment(row[0]) and not is_label
 
 
-def _caption(row: Sequence[str], columns: Sequence[Column]) -> str | None:
-    """The text of a row that only heads a section or closes the table."""
-    filled = [index for index, cell in enumerate(row) if cell]
-    if len(filled) != 1:
+def _caption(row: Sequence[str]) -> str | None:
+    """The text of a row that only heads a section or sums up the table."""
+    text, *rest = filter(None, row)
+    if cells.squeezed(text) in _SUMMARIES:
+        return text
+    if rest:
         return None
-    text = row[filled[0]]
     # A row of data with another delimiter is one cell too, and must not pass for a caption.
     is_words = len(re.findall(r"\d+", text)) < 5 and any(map(str.isalpha, text))
     return text if is_words else None

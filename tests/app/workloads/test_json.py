@@ -16,6 +16,7 @@ FORMS = {
     "byte-order mark": LINES.encode("utf-8-sig"),
     "comments": f"# layers\n\n{LINES}  // the end\n",
     "other letter case": LINES.upper().replace('"STRIDE"', '" Stride "'),
+    "fenced": f"```json\n{LINES}```\n",
     "floats": LINES.replace("16]", "16.0]"),
     "nulls": json.dumps([{**FIRST, "stride": None}, {**SECOND, "dtype": None}]),
 }

@@ -59,6 +59,8 @@ FORMS = {
     ),
     "excel's sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "comments": lambda text: "# 1,2,3,4,5,6\n" + text + '# a," b\n#9,9,9,9,9,1,1,0,0,1,1\n',
+    "legend": lambda text: "Columns: n, c, h, w, k, r, s\n" + text,
+    "fenced": lambda text: f"```csv\n{text}```\n",
     "footer": lambda text: text + "\nEnd of report\n",
     "floats": lambda text: each_number(text, lambda number: f"{number}.0"),
     "decimal commas": lambda text: each_number(text.replace(",", ";"), lambda n: f"{n},0"),

@@ -29,6 +29,7 @@ def with_columns(names, values):
         "input_shape,weight_shape\ntorch.Size([2, 8, 16, 20]),(12, 8, 3, 5)",
         "input,out_channels,r,s\n2x8x16x20,12,3,5",
         "n c h w k kernel_size\n2 8 16 20 12 (3, 5)",
+        with_columns("Remarks,note_owner", "slow,7"),
         with_columns("p,q", "14,16"),
         with_columns("bias,activation,padding_mode,op", "False,none,zeros,Conv2d"),
         with_columns("stride,groups,dtype,layout", ",NaN,-,N/A"),
@@ -123,9 +124,21 @@ def test_a_benchmarks_printout_is_read_and_its_unused_columns_are_named(caplog):
     ]
 
 
-def test_a_row_without_sizes_is_skipped_aloud(caplog):
-    assert len(read(f"label,{HEADER}\nResNet-50,,,,,,,\nstem,{ROW}\n")) == 1
-    assert caplog.messages == ["line 2: skipped 'ResNet-50', which has no sizes"]
+@pytest.mark.parametrize(
+    ("row", "warning"),
+    [
+        ("ResNet-50,,,,,,,", "skipped 'ResNet-50', which is not a layer"),
+        (f"Total:,{ROW}", "skipped 'Total:', which is not a layer"),
+    ],
+)
+def test_a_row_that_is_no_layer_is_skipped_aloud(row, warning, caplog):
+    assert len(read(f"label,{HEADER}\n{row}\nstem,{ROW}\n")) == 1
+    assert caplog.messages == [f"line 2: {warning}"]
+
+
+def test_a_row_in_a_comment_is_skipped_aloud(caplog):
+    assert len(read(f"{HEADER}\n#{ROW}\n{ROW}\n")) == 1
+    assert caplog.messages == ["line 2: skipped a row that starts with #"]
 
 
 @pytest.mark.parametrize(
@@ -142,10 +155,12 @@ def test_a_row_without_sizes_is_skipped_aloud(caplog):
         ("stride", "0", "line 2, column 8 (stride): stride", "must be positive"),
         ("stride", "1x2x3", "line 2, column 8 (stride): stride", "has 3 values"),
         ("groups", "2.000", "line 2, column 8 (groups)", "could be 2 or 2000"),
+        ("groups", "1.024", "line 2, column 8 (groups)", "could be 1.024 or 1024"),
+        ("groups", "#N/A", "line 2, column 8 (groups)", "'#N/A' is not a whole number"),
         ("groups", "3", "line 2, column 8 (groups)", "3 groups do not divide 8 channels"),
         ("padding", '"1,0"', "line 2, column 8 (padding)", "write 1 or (1, 0)"),
         ("pad_h", "1", "line 2, column 8 (pad_h)", "no matching column for the width"),
-        ("pad_h,pad_w", "1,", "line 2, column 9 (pad_w)", "is empty"),
+        ("pad_h,pad_w", "1,", "line 2, column 9 (pad_w)", "has no value"),
         ("pad_top,pad_w", "1,1", "line 2, column 8 (pad_top)", "no matching column after"),
         ("stride_d", "2", "line 2, column 8 (stride_d)", "the input has no depth"),
         ("stride,u,v", "1,2,2", "line 2, column 9 (u)", "gives again what column 8"),
@@ -172,15 +187,19 @@ def test_a_wrong_or_unclear_column_is_named(names, values, place, cause):
 @pytest.mark.parametrize(
     ("table", "start"),
     [
+        (f"2x8x9x9,4x8x3x3\n{HEADER}\n{ROW}", "line 1: holds numbers, but no header"),
         (f"{ROW}\n{ROW}", "line 1: holds numbers, but no header"),
         (f"n,c,h,w,r,s\n{ROW[:-2]}", "line 1: the header has no column for the number of filters"),
         (f"Title\nn,c,h,w,kk,r,s\n{ROW}", "line 2, column 5 (kk): 'kk' is not a known column"),
         (f"{HEADER}\n{ROW}\n\n2,8,16", "line 4, column 4 (w): is missing"),
         (f"{HEADER}\n{ROW.replace(',', ';')}", "line 2, column 2 (c): is missing"),
-        (f"{HEADER}\n,8,16,20,12,3,5", "line 2, column 1 (n): is empty"),
+        (f"{HEADER}\n,8,16,20,12,3,5", "line 2, column 1 (n): has no value"),
         (f"{HEADER}\n2,8,2,20,12,3,5", "line 2, columns k, r, s: filter: the output is empty"),
         (f'{HEADER},label\n{ROW},"a\n{ROW},b\n', "line 2: opens a quote"),
-        ("n,c,h,w,k,kernel\n2,8,,20,12,3", "line 2, column 3 (h): is empty"),
+        (f"{HEADER}\n#DIV/0!{ROW[1:]}\n{ROW}", "line 2, column 1 (n): '#DIV/0!' is not a whole"),
+        (f"{HEADER}\n#####{ROW[1:]}\n{ROW}", "line 2, column 1 (n): '#####' is not a whole"),
+        (f"{HEADER}\n{ROW}\n#n,k,h,w,c,r,s\n{ROW}", "line 3: could be a comment or a new header"),
+        ("n,c,h,w,k,kernel\n2,8,,20,12,3", "line 2, column 3 (h): has no value"),
         ("n,c,size,k,kernel\n2,8,20,12,3", "line 2, column 3 (size): 20 could be a length"),
         ('n,c,size,k,kernel\n2,8,"16,384",12,3', "line 2, column 3 (size): '16,384' could be one"),
         ("n,c_in,c_out,h,w,k,s\n2,8,8,9,9,3,1", "line 1, column 6 (k): gives the same thing as"),

@@ -39,6 +39,8 @@ class Budget:
 
     deadlines_s: Mapping[Tier, float]
     """Later than this, a candidate runs only if some limit has no other answer yet."""
+    compile_wait_s: float
+    """Until when a runtime-compiled candidate that is not essential is waited for."""
     search_s: float
     """When the knob search stops at the latest. It usually converges well before."""
     patience: int
@@ -51,15 +53,14 @@ class Budget:
     """How many of the fastest reach the final, besides those kept for tighter limits."""
 
 
-def _deadlines(
-    essential: float, likely: float, others: float, hopeless: float
-) -> dict[Tier, float]:
-    return dict(zip(Tier, (essential, likely, others, others, hopeless, 0), strict=True))
+def _by_tier(*seconds: float) -> dict[Tier, float]:
+    return dict(zip(Tier, seconds, strict=True))
 
 
 BUDGETS = {
     Effort.QUICK: Budget(
-        _deadlines(5, 0.12, 0, 0),
+        _by_tier(5, 0.12, 0, 0, 0, 0),
+        compile_wait_s=0,
         search_s=0,
         patience=0,
         compiled_variants=0,
@@ -67,15 +68,17 @@ BUDGETS = {
         contenders=2,
     ),
     Effort.STANDARD: Budget(
-        _deadlines(10, 3, 0.9, 0),
-        search_s=3,
+        _by_tier(10, 3, 2.5, 0.9, 0, 0),
+        compile_wait_s=0.9,
+        search_s=3.5,
         patience=6,
-        compiled_variants=14,
+        compiled_variants=12,
         rounds=11,
         contenders=4,
     ),
     Effort.THOROUGH: Budget(
-        _deadlines(120, 60, 30, 30),
+        _by_tier(120, 60, 30, 30, 30, 0),
+        compile_wait_s=30,
         search_s=30,
         patience=40,
         compiled_variants=200,

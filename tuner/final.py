@@ -11,6 +11,7 @@ from convtune.tuner.selection import time_of
 _SAMPLE_US = 400
 _MOST_LAUNCHES = 32
 _CLOSE_FACTOR = 1.5
+_FAR_FACTOR = 10
 _CLOSE_US_PER_ROUND = 10_000
 _DISTANT_US_PER_ROUND = 500
 # One launch this long is already timed far more finely than its distance from the best.
@@ -24,7 +25,7 @@ def launches_per_sample(screened_us: float) -> int:
 def samples_due(screened_us: float, best_us: float, rounds: int) -> int:
     """Fewer for a slow candidate, and fewer still if it is kept only for a tight limit."""
     close = screened_us <= best_us * _CLOSE_FACTOR
-    if not close and screened_us > _SCREENING_SUFFICES_US:
+    if screened_us > max(_SCREENING_SUFFICES_US, best_us * _FAR_FACTOR):
         return 0
     allowance_us = rounds * (_CLOSE_US_PER_ROUND if close else _DISTANT_US_PER_ROUND)
     return max(1, min(rounds, int(allowance_us / screened_us)))

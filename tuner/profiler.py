@@ -19,7 +19,7 @@ from convtune.tuner.selection import Limits
 
 BackendFactory = Callable[[Device], Backend]
 
-_BUILD_THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
+_BUILD_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2)
 # Compiling must not take the cores that a trainer's data loaders need.
 _BUILD_NICENESS = 10
 _CLEAR_LOSS_FACTOR = 2

@@ -70,22 +70,23 @@ class Search:
         return [a for a in members if is_slow_to_build(a) == slow_to_build]
 
     def _screen(self, tier: Tier) -> None:
-        built = self._trials.build(self._of(tier, slow_to_build=False), 0)
-        self._trials.screen(built, self._budget.deadlines_s[tier])
+        deadline_s = self._budget.deadlines_s[tier]
+        if deadline_s or not is_answered(_TIGHTEST, self._trials.valid()):
+            built = self._trials.build(self._of(tier, slow_to_build=False), 0)
+            self._trials.screen(built, deadline_s)
 
     def _screen_compiled(self, tier: Tier) -> None:
         deadlines_s = self._budget.deadlines_s
-        wait_s = deadlines_s[tier] - self._bench.elapsed_s()
+        until_s = deadlines_s[tier] if tier is Tier.ESSENTIAL else self._budget.compile_wait_s
+        wait_s = until_s - self._bench.elapsed_s()
         built = self._trials.build(self._of(tier, slow_to_build=True), wait_s)
         # The costly part is behind them, so they are not dropped for being late.
         self._trials.screen(built, deadlines_s[Tier.ESSENTIAL])
 
     def _fill_gaps(self) -> None:
         """Make sure that every limit has an answer."""
-        if not is_answered(_TIGHTEST, self._trials.valid()):
-            self._screen(Tier.LAST_RESORT)
-        self._screen(Tier.NAIVE)
-        self._screen(Tier.HOPELESS)
+        for tier in (Tier.LAST_RESORT, Tier.NAIVE, Tier.HOPELESS):
+            self._screen(tier)
 
     def _finish(self) -> list[ProfileResult]:
         confirmed: set[str] = set()

@@ -26,6 +26,7 @@ from convtune.tuner.worker import Worker
 R = TypeVar("R")
 
 _SETUP_FACTOR = 10
+_POINTLESS_FACTOR = 20
 _SLOWEST_MACS_PER_S = {BackendName.CUDA: 2e10, BackendName.CPU: 5e7}
 
 
@@ -35,7 +36,7 @@ class TunerOptions:
     cache_dir: Path | None = None
     """Where compiled kernels are kept; None leaves that to CuPy."""
     hang_timeout_s: float = 15.0
-    """The least that a candidate is given; large problems add to it."""
+    """What a call to the worker is given; large problems add to it."""
     backend_factory: BackendFactory = open_backend
 
 
@@ -175,13 +176,16 @@ class _WorkerBench:
         return self._call(Profiler.build, algorithms, wait_s, timeout_s=self._timeout_s + wait_s)
 
     def screen(self, algorithm: Algorithm, rival_us: float) -> ProfileResult:
-        return self._on_device(Profiler.screen, algorithm, rival_us)
+        # Once it is this far behind a rival, waiting for it can gain nothing.
+        pointless_s = self._tuner.options.hang_timeout_s / 3 + _POINTLESS_FACTOR * rival_us / 1e6
+        timeout_s = min(self._timeout_s, pointless_s)
+        return self._on_device(Profiler.screen, algorithm, rival_us, timeout_s=timeout_s)
 
     def confirm(self, algorithm: Algorithm) -> ProfileResult | None:
-        return self._on_device(Profiler.confirm, algorithm)
+        return self._on_device(Profiler.confirm, algorithm, timeout_s=self._timeout_s)
 
     def sample(self, batches: Sequence[tuple[Algorithm, int]]) -> list[float]:
-        return self._on_device(Profiler.sample, batches, candidates=len(batches))
+        return self._on_device(Profiler.sample, batches, timeout_s=self._timeout_s * len(batches))
 
     def close(self) -> None:
         if self._opened_in and self._opened_in.alive:
@@ -193,10 +197,10 @@ class _WorkerBench:
     def _call(self, method: Callable[..., R], *args: Any, timeout_s: float) -> R:
         return self._worker().call(method, *args, timeout_s=timeout_s)
 
-    def _on_device(self, method: Callable[..., R], *args: Any, candidates: int = 1) -> R:
+    def _on_device(self, method: Callable[..., R], *args: Any, timeout_s: float) -> R:
         worker = self._worker()
         start = time.monotonic()
-        result = worker.call(method, *args, timeout_s=self._timeout_s * candidates)
+        result = worker.call(method, *args, timeout_s=timeout_s)
         end = time.monotonic()
         self._observer.rest(end - start)
         self._start += time.monotonic() - end

@@ -49,7 +49,10 @@ class Worker:
             if self._connection.poll(timeout_s):
                 outcome, value = self._connection.recv()
             else:
-                outcome, value = "lost", f"it hung, and was killed after {timeout_s:.0f} s"
+                outcome, value = (
+                    "lost",
+                    f"it hung or crawled, and was killed after {timeout_s:.0f} s",
+                )
         except (EOFError, OSError):
             outcome, value = "lost", None
         if outcome == "raise":

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import time
+import traceback
 
 from convtune.tuner.algorithm import CpuAlgorithm, KernelAlgorithm
 from convtune.tuner.backend import Candidate, Region
@@ -28,7 +29,6 @@ class FaultyPlan:
         self._itemsize = geometry.dtype.itemsize
         self._row = geometry.shapes[2][-1] * self._itemsize
         self._nbytes = math.prod(geometry.shapes[2]) * self._itemsize
-        self._launches = 0
         if fault == "crash_in_build":
             os.kill(os.getpid(), signal.SIGSEGV)
         if fault == "greedy":
@@ -40,7 +40,6 @@ class FaultyPlan:
             self._kernel = cupy.RawModule(code=_GPU_FAULTS).get_function(name)
 
     def run(self, at, stream):
-        self._launches += 1
         if self._fault != "write_nothing":
             self._sound.run(at, stream)
         zeroed = {
@@ -66,8 +65,7 @@ class FaultyPlan:
             raise RuntimeError("an illegal memory access was encountered")
 
     def _is_in_final(self):
-        # Screening and confirming launch five times on the cpu, and record twice on a GPU.
-        return self._launches > (2 if self._on_gpu else 5)
+        return any(frame.name == "sample" for frame in traceback.extract_stack())
 
     def _zero(self, region, stream):
         if not self._on_gpu:

@@ -74,7 +74,7 @@ def test_run_goes_on_to_a_sound_winner(run_with_every_fault):
     ],
 )
 def test_fault_that_only_a_finalist_shows(device, fault, status, words):
-    run, _ = planted_run(device, [fault], keep=("im2col", "direct_kernel"))
+    run, _ = planted_run(device, [fault], keep=("fft", "direct_kernel"))
     profile = next(p for p in run.profiles if p.algorithm.name == fault)
     assert profile.status is status
     assert words in profile.reason

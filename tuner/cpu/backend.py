@@ -38,6 +38,8 @@ class _HostBlock:
 class CpuBackend:
     def __init__(self, memory_bytes: int) -> None:
         self._memory_bytes = memory_bytes
+        # NumPy starts BLAS and FFT on first use, which must not count against one candidate.
+        np.fft.irfftn(np.fft.rfftn(np.ones((64, 64)) @ np.ones((64, 64))))
 
     def catalogue(self, geometry: Geometry) -> Catalogue:
         return CpuCatalogue(geometry)

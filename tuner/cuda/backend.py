@@ -31,8 +31,7 @@ class CudaBackend:
                 raise DeviceBusyError("too little GPU memory is free for a CUDA context") from None
             raise
         self._checks = functools.cache(functools.partial(Checks, self._stream.ptr))
-        # Digests and the delay kernel are the same for every dtype.
-        self._untyped = self._checks(DType.FLOAT32)
+        self._dtype = DType.FLOAT32
 
     def catalogue(self, geometry: Geometry) -> Catalogue:
         return CudaCatalogue(self._device, geometry)
@@ -47,12 +46,14 @@ class CudaBackend:
         runtime.memsetAsync(region.address, 0xFF, region.nbytes, self._stream.ptr)
 
     def digests(self, regions: Sequence[Region]) -> list[int]:
-        return self._untyped.digests(regions)
+        return self._checks(self._dtype).digests(regions)
 
     def randomise(self, geometry: Geometry, first: int, second: int) -> None:
         self._checks(geometry.dtype).randomise(geometry, first, second, geometry.layout)
 
     def reference(self, geometry: Geometry, first: int, second: int) -> Callable[[int], Deviation]:
+        # Every dtype's module has the same digest and delay kernels: use one that is compiled.
+        self._dtype = geometry.dtype
         checks = self._checks(geometry.dtype)
         expected = Expected(checks, geometry, first, second)
         return lambda out: checks.worst(geometry, out, expected)
@@ -72,7 +73,7 @@ class CudaBackend:
     def time(self, replays: Sequence[Replay]) -> list[float]:
         for queueing_us in _QUEUEING_US_PER_REPLAY:
             events = [cupy.cuda.Event() for _ in range(len(replays) + 1)]
-            self._untyped.hold(queueing_us * len(events))
+            self._checks(self._dtype).hold(queueing_us * len(events))
             events[0].record(self._stream)
             starved = False
             for replay, (start, end) in zip(replays, itertools.pairwise(events), strict=True):

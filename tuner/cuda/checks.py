@@ -19,6 +19,8 @@ from convtune.tuner.spelling import DType, Layout
 runtime = cupy.cuda.runtime
 
 OUT_OF_MEMORY = 2
+# One module, because starting NVRTC takes longer than compiling either file.
+SOURCES = ("checks.cu", "reference.cu")
 
 # Past either bound the reference is sampled. They stand for about 0.1 s and 512 MiB.
 _FULL_MACS = 10**11
@@ -51,7 +53,7 @@ class Checks:
     def __init__(self, stream: int, dtype: DType) -> None:
         self.stream = stream
         self._randomise, self._digest, self._compare, self._find_not_finite, self._hold = (
-            Kernel("checks.cu", name, dtype)
+            Kernel(SOURCES, name, dtype)
             for name in ("randomise", "digest", "compare", "find_not_finite", "hold")
         )
         self._results = allocate(8 * _RESULT_SLOTS)
@@ -124,7 +126,7 @@ class Expected:
             self._points = checks.upload(points)
         self.values = allocate(self.count * max(geometry.dtype.itemsize, 4))
         checks.randomise(geometry, first, second, Layout.CHANNELS_FIRST)
-        Kernel("reference.cu", geometry.direction.value, geometry.dtype).launch(
+        Kernel(SOURCES, geometry.direction.value, geometry.dtype).launch(
             checks.stream,
             *self._grid(geometry),
             Shape.of(geometry),

@@ -10,6 +10,7 @@ from convtune.tuner.problem import Pass
 
 NAME = "direct_kernel"
 VERSION = 1
+SOURCES = ("direct.cu",)
 
 
 class _Strides(ctypes.Structure):
@@ -23,7 +24,7 @@ class DirectPlan:
     def __init__(self, gpu: int, geometry: Geometry) -> None:
         g = geometry.with_axes(3)
         self._gpu = gpu
-        self._kernel = Kernel("direct.cu", g.direction.value, g.dtype)
+        self._kernel = Kernel(SOURCES, g.direction.value, g.dtype)
         self._shape = Shape.of(g)
         self._strides = _Strides(*(dense_strides(shape, g.layout) for shape in g.shapes))
         self._count = math.prod(g.shapes[2])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from convtune.tuner.algorithm import RUNTIME_COMPILED
-from convtune.tuner.backend import Addresses
+from convtune.tuner.backend import ALIGNMENT, Addresses
 from convtune.tuner.cuda import cudnn
 from convtune.tuner.cuda import descriptor as d
 from convtune.tuner.cuda.descriptor import Descriptor, Kind
@@ -14,6 +14,9 @@ from convtune.tuner.errors import RefusedError, UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.spelling import DType
 
+# Some engines go wrong on a workspace that is aligned less than cudaMalloc aligns it.
+_WORKSPACE_ALIGNMENT = 256
+_USE_TEXTURES = "k3"
 _MOST_KNOBS = 16
 _MOST_NOTES = 32
 _NUMERICAL_NOTES = {
@@ -47,7 +50,8 @@ class EnginePlan:
         self._plan = Descriptor.finalized(
             Kind.PLAN, {d.PLAN_HANDLE: handle.pointer, d.PLAN_CONFIG: config}
         )
-        self.workspace_bytes = self._plan.integer(d.PLAN_WORKSPACE_BYTES)
+        needed = self._plan.integer(d.PLAN_WORKSPACE_BYTES)
+        self.workspace_bytes = needed + _WORKSPACE_ALIGNMENT - ALIGNMENT if needed else 0
         self.deterministic = deterministic
 
     def run(self, addresses: Addresses, stream: int) -> None:
@@ -56,7 +60,7 @@ class EnginePlan:
             {
                 d.PACK_POINTERS: addresses[:3],
                 d.PACK_IDS: TENSOR_IDS,
-                d.PACK_WORKSPACE: addresses.workspace,
+                d.PACK_WORKSPACE: addresses.workspace + -addresses.workspace % _WORKSPACE_ALIGNMENT,
             },
         )
         with self._handle.on_stream(stream):
@@ -155,5 +159,7 @@ class Engines:
                 raise RefusedError(reason)
         if "tensor_core" in engine.notes and g.dtype is DType.FLOAT32 and not g.tf32:
             raise RefusedError("tensor cores would use TF32, which this problem forbids")
+        if knobs.get(_USE_TEXTURES):
+            raise RefusedError("it creates textures at each launch, which breaks graph capture")
         deterministic = "nondeterministic" not in engine.notes
         return EnginePlan(self._handle, engine.configure(knobs), deterministic)

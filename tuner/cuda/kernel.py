@@ -44,15 +44,15 @@ def on_gpu(index: int) -> Iterator[None]:
 
 
 @functools.cache
-def _module(file: str, dtype: DType) -> Any:
-    return cupy.RawModule(code=kernel_source(file, dtype), options=("--std=c++17",))
+def _module(files: tuple[str, ...], dtype: DType) -> Any:
+    return cupy.RawModule(code=kernel_source(files, dtype), options=("--std=c++17",))
 
 
 class Kernel:
     """A compiled function on the current GPU. Its ints are 64 bits wide and its floats double."""
 
-    def __init__(self, file: str, name: str, dtype: DType) -> None:
-        self._function = _module(file, dtype).get_function(name).kernel
+    def __init__(self, files: tuple[str, ...], name: str, dtype: DType) -> None:
+        self._function = _module(files, dtype).get_function(name).kernel
 
     def launch(
         self, stream: int, blocks: int, threads: int, *args: int | float | ctypes.Structure

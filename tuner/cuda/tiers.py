@@ -43,7 +43,8 @@ def engine_tier(algorithm: EngineAlgorithm, rank: float, geometry: Geometry) -> 
     if _is_hopeless(geometry, "tensor_core" not in algorithm.notes, "fft" in algorithm.notes):
         return Tier.HOPELESS
     if algorithm.engine == _NAIVE_ENGINE:
-        return Tier.NAIVE
+        # With one channel a group there is little for other engines to be clever about.
+        return Tier.LIKELY if geometry.w[1] == 1 < geometry.groups else Tier.NAIVE
     if rank < _LIKELY_RANKS and not is_slow_to_build(algorithm):
         return Tier.LIKELY
     return Tier.LONG_SHOT

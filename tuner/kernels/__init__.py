@@ -5,8 +5,8 @@ from importlib.resources import files
 from convtune.tuner.spelling import DType
 
 
-def kernel_source(file: str, dtype: DType) -> str:
+def kernel_source(names: tuple[str, ...], dtype: DType) -> str:
     # One text, not an #include: CuPy's cache key would not see a change in a header.
     folder = files(__name__)
-    parts = (folder.joinpath(name).read_text(encoding="utf-8") for name in ("common.cuh", file))
+    parts = (folder.joinpath(name).read_text(encoding="utf-8") for name in ("common.cuh", *names))
     return "\n".join([f"#define {dtype.name}", *parts])

@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from convtune.app.commands.compare import compare
 from convtune.app.commands.doctor import doctor
+from convtune.app.commands.example import example
 from convtune.app.commands.export_runs import export_runs
 from convtune.app.commands.history import history
 from convtune.app.commands.import_runs import import_runs
@@ -21,8 +23,10 @@ cli.command()(serve)
 cli.command()(tune)
 cli.command()(history)
 cli.command()(show)
+cli.command()(compare)
 cli.command("export")(export_runs)
 cli.command("import")(import_runs)
+cli.command()(example)
 cli.command()(doctor)
 
 

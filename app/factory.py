@@ -5,6 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from convtune.app.dashboard.mount import add_dashboard
 from convtune.app.routes import algorithms, health, jobs, runs, transfer, tune
 from convtune.app.routes.failures import handle_failures
 from convtune.app.routes.schema import complete_schema
@@ -24,6 +25,7 @@ def create_app(service: Service) -> FastAPI:
     )
     for group in _ROUTE_GROUPS:
         app.include_router(group.router(service))
+    add_dashboard(app, service)
     handle_failures(app)
     complete_schema(app)
     return app

@@ -1,0 +1,1 @@
+"""The tuning history as web pages, rendered on the server."""

@@ -26,6 +26,8 @@ from convtune.tuner.problem import Pass, Problem
 
 # Each tuning's name and effort. Tunings of one effort share a server.
 _TUNINGS = {"quick": "quick", "standard": "standard", "again": "standard"}
+# PyTorch uses the GPU only between tunings, but NVML would take it for a busy neighbour.
+_SETTINGS = {"CONVTUNE_BACKEND": "cuda", "CONVTUNE_WHEN_BUSY": "ignore"}
 
 
 def _arguments() -> argparse.Namespace:
@@ -98,7 +100,7 @@ def main() -> None:
     torch.manual_seed(0)
     with ExitStack() as stack, args.results.open("a", buffering=1) as results:
         efforts = {_TUNINGS[name] for name in args.tunings}
-        urls = {e: stack.enter_context(fresh_server(CONVTUNE_BACKEND="cuda")) for e in efforts}
+        urls = {e: stack.enter_context(fresh_server(**_SETTINGS)) for e in efforts}
         for name, request, problem, pass_ in _cases(args):
             if name in names or time.monotonic() > deadline:
                 continue

@@ -96,5 +96,8 @@ class Backend(Protocol):
     def record(self, plan: Plan, addresses: Addresses, launches: int) -> Replay:
         """Prepare that many launches to be replayed without gaps; none runs yet."""
 
+    def run_once(self, replay: Replay) -> float | None:
+        """Run it exactly once. Returns its microseconds, or None if the timing was disturbed."""
+
     def time(self, replays: Sequence[Replay]) -> list[float]:
-        """Run each once, in order, and return their microseconds."""
+        """Run them in order, again if the timing was disturbed, and return their microseconds."""

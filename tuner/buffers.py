@@ -88,10 +88,8 @@ def tensor_address(
         raise InvalidInputError(
             name, f"is {array.dtype} {list(array.shape)}, but the problem's is {list(shape)}"
         )
-    if not (
-        (array.shape == shape and array.is_dense(layout))
-        or ((flat or array.shape == in_memory) and array.is_dense(Layout.CHANNELS_FIRST))
-    ):
+    # Where both orders give one shape, guessing memory order would misread an unconverted tensor.
+    if not array.is_dense(layout if array.shape == shape else Layout.CHANNELS_FIRST):
         raise InvalidInputError(name, f"is not dense in the problem's layout, {layout}")
     return address
 

@@ -135,10 +135,11 @@ class Profiler:
             self._rig.misalign(False)
             replay, first_us = self._launch_on_poison(plan)
             digest, ratio = self._verify()
-            times, repeatable = [first_us], True
             hopeless_us = _CLEAR_LOSS_FACTOR * rival_us + _COLD_START_US
-            if first_us < min(hopeless_us, _NO_SECOND_LAUNCH_ABOVE_US):
-                samples = _SCREEN_SAMPLES if first_us < _ONE_SAMPLE_ABOVE_US else 1
+            if first_us and first_us > min(hopeless_us, _NO_SECOND_LAUNCH_ABOVE_US):
+                times, repeatable = [first_us], True
+            else:
+                samples = 1 if first_us and first_us > _ONE_SAMPLE_ABOVE_US else _SCREEN_SAMPLES
                 times = self._backend.time([replay] * samples)
                 repeatable = self._verify(known_good=digest)[0] == digest
         except (LoadError, _WrongResultError) as error:
@@ -201,9 +202,9 @@ class Profiler:
             return _rejection(algorithm, error, plan)
         return Built(algorithm, Limits(plan.workspace_bytes, plan.deterministic))
 
-    def _launch_on_poison(self, plan: Plan) -> tuple[Replay, float]:
+    def _launch_on_poison(self, plan: Plan) -> tuple[Replay, float | None]:
         replay = self._backend.record(plan, self._rig.arm(plan.workspace_bytes), 1)
-        return replay, self._backend.time([replay])[0]
+        return replay, self._backend.run_once(replay)
 
     def _verify(self, known_good: int | None = None) -> tuple[int, float]:
         """Check the last launch, and return its output's digest and error ratio."""

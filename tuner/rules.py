@@ -69,6 +69,15 @@ def _engine(direction: Pass, index: int, axes: int | None = None, **knobs: int) 
     )
 
 
+def _splits_sums_in_16_bits(geometry: Geometry, algorithm: Algorithm) -> bool:
+    return (
+        isinstance(algorithm, EngineAlgorithm)
+        and (geometry.direction, algorithm.engine) == (Pass.BACKWARD_FILTER, 47)
+        and algorithm.knobs.get("k0", 1) > 1
+        and geometry.dtype.itemsize == 2
+    )
+
+
 def _classic(
     direction: Pass, value: int, dtype: DType, x: tuple[int, ...], w: tuple[int, ...]
 ) -> Matcher:
@@ -131,6 +140,13 @@ RULES = (
             _XLA_ERRATA,
         )
         for tile, block in ((2, 0), (1, 1))
+    ),
+    Rule(
+        (9, 0, 0),
+        _OPEN_ENDED,
+        _splits_sums_in_16_bits,
+        "backward-filter engine 47 loses precision with each split of a 16-bit sum",
+        "convtune's own checks, under cuDNN 9.19",
     ),
     Rule(
         (7, 6, 4),

@@ -160,6 +160,7 @@ class _WorkerBench:
         self._launch_s = geometry.macs / slowest
         self._timeout_s = tuner.options.hang_timeout_s + self._launch_s
         self._opened_in: Worker | None = None
+        self._built_in: dict[str, Worker | None] = {}
         self._start = time.monotonic()
 
     def elapsed_s(self) -> float:
@@ -173,12 +174,18 @@ class _WorkerBench:
         return self._call(Profiler.variants, algorithm, timeout_s=self._timeout_s)
 
     def build(self, algorithms: Sequence[Algorithm], wait_s: float) -> list[Built | ProfileResult]:
-        return self._call(Profiler.build, algorithms, wait_s, timeout_s=self._timeout_s + wait_s)
+        outcomes = self._call(
+            Profiler.build, algorithms, wait_s, timeout_s=self._timeout_s + wait_s
+        )
+        self._built_in.update((outcome.algorithm.name, self._opened_in) for outcome in outcomes)
+        return outcomes
 
     def screen(self, algorithm: Algorithm, rival_us: float) -> ProfileResult:
-        # Once it is this far behind a rival, waiting for it can gain nothing.
-        pointless_s = self._tuner.options.hang_timeout_s / 3 + _POINTLESS_FACTOR * rival_us / 1e6
-        timeout_s = min(self._timeout_s, pointless_s)
+        timeout_s = self._timeout_s
+        if self._built_in.get(algorithm.name) is self._worker():
+            # With no build left to do, waiting this far behind a rival can gain nothing.
+            grace_s = self._tuner.options.hang_timeout_s / 3
+            timeout_s = min(timeout_s, grace_s + _POINTLESS_FACTOR * rival_us / 1e6)
         return self._on_device(Profiler.screen, algorithm, rival_us, timeout_s=timeout_s)
 
     def confirm(self, algorithm: Algorithm) -> ProfileResult | None:

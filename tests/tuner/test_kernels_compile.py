@@ -9,7 +9,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from convtune.tuner import kernels
 from convtune.tuner.spelling import DType
 
-SOURCES = sorted(path.name for path in files(kernels).iterdir() if path.name.endswith(".cu"))
+MODULES = [kernels.CHECKING, kernels.DIRECT]
 
 
 def compile_log(source, architecture):
@@ -27,8 +27,13 @@ def compile_log(source, architecture):
     return status, log.value.decode()
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("names", MODULES, ids="+".join)
 @pytest.mark.parametrize("dtype", DType)
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_compiles_without_a_warning(name, dtype, architecture):
-    assert compile_log(kernels.kernel_source((name,), dtype), architecture) == (0, "")
+def test_compiles_without_a_warning(names, dtype, architecture):
+    assert compile_log(kernels.kernel_source(names, dtype), architecture) == (0, "")
+
+
+def test_every_file_is_in_a_module():
+    present = {path.name for path in files(kernels).iterdir() if path.name.endswith(".cu")}
+    assert present == {name for names in MODULES for name in names}

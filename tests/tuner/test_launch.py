@@ -86,3 +86,11 @@ def test_importing_convtune_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "convtune.tuner.launch" in loaded
     assert not {"fastapi", "starlette", "uvicorn", "sqlalchemy", "cupy", "torch"} & set(loaded)
+
+
+def test_unconverted_filter_whose_shape_fits_both_orders_is_refused():
+    problem = parse_problem({**FIELDS, "filter": [4, 3, 3, 3]})
+    launch = convtune.load(problem, "forward", IM2COL | {"name": "direct"})
+    buffers = host_buffers(problem, Pass.FORWARD)
+    with pytest.raises(convtune.InvalidInputError, match="w: is not dense"):
+        launch(**buffers | {"w": np.ascontiguousarray(buffers["w"])})

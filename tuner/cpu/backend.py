@@ -97,10 +97,10 @@ class CpuBackend:
 
         return replay
 
+    def run_once(self, replay: Replay) -> float:
+        start = time.perf_counter()
+        replay()
+        return (time.perf_counter() - start) * 1e6
+
     def time(self, replays: Sequence[Replay]) -> list[float]:
-        times = []
-        for replay in replays:
-            start = time.perf_counter()
-            replay()
-            times.append((time.perf_counter() - start) * 1e6)
-        return times
+        return [self.run_once(replay) for replay in replays]

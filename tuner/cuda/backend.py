@@ -17,7 +17,7 @@ from convtune.tuner.spelling import DType
 runtime = cupy.cuda.runtime
 
 _QUEUEING_US_PER_REPLAY = (50, 200, 1000)
-_REPEAT_BELOW_US = 20_000
+_GAPS_VANISH_ABOVE_US = 20_000
 
 
 class CudaBackend:
@@ -70,21 +70,28 @@ class CudaBackend:
         graph.upload(self._stream)
         return functools.partial(graph.launch, self._stream)
 
+    def run_once(self, replay: Replay) -> float | None:
+        (time,), sound = self._measure([replay], _QUEUEING_US_PER_REPLAY[0])
+        return time if sound else None
+
     def time(self, replays: Sequence[Replay]) -> list[float]:
         for queueing_us in _QUEUEING_US_PER_REPLAY:
-            events = [cupy.cuda.Event() for _ in range(len(replays) + 1)]
-            self._checks(self._dtype).hold(queueing_us * len(events))
-            events[0].record(self._stream)
-            starved = False
-            for replay, (start, end) in zip(replays, itertools.pairwise(events), strict=True):
-                replay()
-                end.record(self._stream)
-                # The GPU got here before the host did, so this time may hold a gap.
-                starved |= start.done
-            self._stream.synchronize()
-            times = [
-                1000 * cupy.cuda.get_elapsed_time(*ends) for ends in itertools.pairwise(events)
-            ]
-            if not starved or sum(times) > _REPEAT_BELOW_US:
+            times, sound = self._measure(replays, queueing_us)
+            if sound:
                 break
         return times
+
+    def _measure(self, replays: Sequence[Replay], queueing_us: int) -> tuple[list[float], bool]:
+        """The times, and whether they can be trusted to hold no launch gap that matters."""
+        events = [cupy.cuda.Event() for _ in range(len(replays) + 1)]
+        self._checks(self._dtype).hold(queueing_us * len(events))
+        events[0].record(self._stream)
+        starved = False
+        for replay, (start, end) in zip(replays, itertools.pairwise(events), strict=True):
+            replay()
+            end.record(self._stream)
+            # The GPU got here before the host did.
+            starved |= start.done
+        self._stream.synchronize()
+        times = [1000 * cupy.cuda.get_elapsed_time(*ends) for ends in itertools.pairwise(events)]
+        return times, not starved or sum(times) > _GAPS_VANISH_ABOVE_US

@@ -13,14 +13,13 @@ from convtune.tuner.accuracy import input_scales, reduction_length, sample_point
 from convtune.tuner.backend import Block, Deviation, Region
 from convtune.tuner.cuda.kernel import THREADS, Kernel, Shape, blocks_for
 from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.kernels import CHECKING
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType, Layout
 
 runtime = cupy.cuda.runtime
 
 OUT_OF_MEMORY = 2
-# One module, because starting NVRTC takes longer than compiling either file.
-SOURCES = ("checks.cu", "reference.cu")
 
 # Past either bound the reference is sampled. They stand for about 0.1 s and 512 MiB.
 _FULL_MACS = 10**11
@@ -53,7 +52,7 @@ class Checks:
     def __init__(self, stream: int, dtype: DType) -> None:
         self.stream = stream
         self._randomise, self._digest, self._compare, self._find_not_finite, self._hold = (
-            Kernel(SOURCES, name, dtype)
+            Kernel(CHECKING, name, dtype)
             for name in ("randomise", "digest", "compare", "find_not_finite", "hold")
         )
         self._results = allocate(8 * _RESULT_SLOTS)
@@ -126,7 +125,7 @@ class Expected:
             self._points = checks.upload(points)
         self.values = allocate(self.count * max(geometry.dtype.itemsize, 4))
         checks.randomise(geometry, first, second, Layout.CHANNELS_FIRST)
-        Kernel(SOURCES, geometry.direction.value, geometry.dtype).launch(
+        Kernel(CHECKING, geometry.direction.value, geometry.dtype).launch(
             checks.stream,
             *self._grid(geometry),
             Shape.of(geometry),

@@ -38,6 +38,8 @@ class ClassicPlan:
             raise UnsupportedError("the classic API takes only even padding")
         if algorithm.tensor_cores and g.dtype is DType.FLOAT32 and not g.tf32:
             raise RefusedError("tensor cores would use TF32, which this problem forbids")
+        if algorithm.id == 0 and g.direction is not Pass.FORWARD and g.dtype.itemsize == 2:
+            raise RefusedError("algorithm 0 adds partial sums in the output's 16 bits")
         self.deterministic = is_deterministic(g.direction, algorithm.id)
         self._handle = handle
         self._value = algorithm.id

@@ -6,11 +6,11 @@ import math
 from convtune.tuner.backend import Addresses
 from convtune.tuner.cuda.kernel import THREADS, Kernel, Shape, blocks_for, on_gpu
 from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.kernels import DIRECT
 from convtune.tuner.problem import Pass
 
 NAME = "direct_kernel"
 VERSION = 1
-SOURCES = ("direct.cu",)
 
 
 class _Strides(ctypes.Structure):
@@ -24,7 +24,7 @@ class DirectPlan:
     def __init__(self, gpu: int, geometry: Geometry) -> None:
         g = geometry.with_axes(3)
         self._gpu = gpu
-        self._kernel = Kernel(SOURCES, g.direction.value, g.dtype)
+        self._kernel = Kernel(DIRECT, g.direction.value, g.dtype)
         self._shape = Shape.of(g)
         self._strides = _Strides(*(dense_strides(shape, g.layout) for shape in g.shapes))
         self._count = math.prod(g.shapes[2])

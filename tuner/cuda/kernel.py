@@ -34,13 +34,14 @@ class Shape(ctypes.Structure):
 @contextmanager
 def on_gpu(index: int) -> Iterator[None]:
     """Make a GPU's context current, which a thread that is new to CUDA also needs."""
-    previous = cupy.cuda.runtime.getDevice()
+    # Contexts, not devices: selecting a new thread's default device would open a context on it.
+    previous = cupy.cuda.driver.ctxGetCurrent()
     cupy.cuda.runtime.setDevice(index)
     try:
         yield
     finally:
-        if previous != index:
-            cupy.cuda.runtime.setDevice(previous)
+        if previous or index:
+            cupy.cuda.driver.ctxSetCurrent(previous)
 
 
 @functools.cache

@@ -4,6 +4,10 @@ from importlib.resources import files
 
 from convtune.tuner.spelling import DType
 
+# One module, because starting NVRTC takes longer than compiling either file.
+CHECKING = ("checks.cu", "reference.cu")
+DIRECT = ("direct.cu",)
+
 
 def kernel_source(names: tuple[str, ...], dtype: DType) -> str:
     # One text, not an #include: CuPy's cache key would not see a change in a header.

@@ -9,25 +9,26 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-
-from benchmarks.layer_report import read_results, report
+from benchmarks.layer_report import COMPARISON, Row, faults_of, merge, read_lines, report
 from benchmarks.server import fetch, fresh_server
-from benchmarks.timing import time_by_turns
-from benchmarks.torch_case import TorchCase
 from convtune.app.tune_request import TuneRequest
 from convtune.app.workloads import read_requests
 from convtune.tuner.problem import Pass, Problem
 
-# Each tuning's name and effort. Tunings of one effort share a server.
+# Each tuning's name and effort. Each goes through the whole workload on a server of its own.
 _TUNINGS = {"quick": "quick", "standard": "standard", "again": "standard"}
-# PyTorch uses the GPU only between tunings, but NVML would take it for a busy neighbour.
-_SETTINGS = {"CONVTUNE_BACKEND": "cuda", "CONVTUNE_WHEN_BUSY": "ignore"}
+
+
+class Case(NamedTuple):
+    name: str
+    request: dict[str, Any]
+    problem: Problem
+    pass_: Pass
 
 
 def _arguments() -> argparse.Namespace:
@@ -39,26 +40,26 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--defaults", type=json.loads, default={}, help="fields, as JSON")
     parser.add_argument("--stop-after", type=float, default=float("inf"), metavar="SECONDS")
     parser.add_argument("--check-only", action="store_true", help="compare outputs; time nothing")
-    parser.add_argument("--export", type=Path, help="write the standard runs here")
+    parser.add_argument("--export", type=Path, help="append the standard runs here")
     parser.add_argument("--commit", help="needed where git cannot tell")
     return parser.parse_args()
 
 
-def _cases(args: argparse.Namespace) -> Iterator[tuple[str, dict[str, Any], Problem, Pass]]:
+def _cases(args: argparse.Namespace) -> Iterator[Case]:
     for request in read_requests(args.workload.read_bytes(), args.defaults):
         problem = TuneRequest.model_validate(request).canonical()
         for pass_ in map(Pass, request.get("passes") or problem.passes):
             name = f"{request.get('label', '')} {problem.describe()} {pass_}".strip()
             if re.search(args.filter, name):
-                yield name, request, problem, pass_
+                yield Case(name, request, problem, pass_)
 
 
-def _tune(url: str, request: dict[str, Any], pass_: Pass, effort: str) -> dict[str, Any]:
-    body = {**request, "passes": [pass_], "effort": effort, "mode": "force", "wait_s": 600}
+def _tune(url: str, effort: str, case: Case) -> Row:
+    body = case.request | {"passes": [case.pass_], "effort": effort, "mode": "force", "wait_s": 600}
     start = time.perf_counter()
     answer = json.loads(fetch(f"{url}/v1/tune", body))
     seconds = time.perf_counter() - start
-    result = answer["results"][pass_]
+    result = answer["results"][case.pass_]
     if result["best"] is None:
         raise RuntimeError(f"no winner: {result['reason']}")
     return {
@@ -70,61 +71,77 @@ def _tune(url: str, request: dict[str, Any], pass_: Pass, effort: str) -> dict[s
     }
 
 
-def _measure(case: TorchCase, tunings: dict[str, dict[str, Any]], timed: bool) -> dict[str, Any]:
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    theirs = case.pytorch()
-    torch.cuda.synchronize()
-    row: dict[str, Any] = {"pytorch_warmup_s": time.perf_counter() - start, "tunings": tunings}
-    ours = {name: case.convtune(tuning["algorithm"]) for name, tuning in tunings.items()}
-    for name, run in ours.items():
-        tunings[name]["disagreement"] = case.disagreement(run(), theirs)
-    if timed:
-        times = time_by_turns({"pytorch": case.pytorch, **ours})
-        row["pytorch_us"] = times["pytorch"]
-        for name in ours:
-            tunings[name]["us"] = times[name]
-    return row
+def _compare(tuned: dict[str, Row], timed: bool, case: Case) -> Row:
+    # Imported only now, so that PyTorch shares nothing with the tunings.
+    from benchmarks.torch_case import compare_with_pytorch
+
+    algorithms = {name: t["algorithm"] for name, t in tuned[case.name]["tunings"].items()}
+    deterministic = bool(case.request.get("deterministic"))
+    return compare_with_pytorch(case.problem, case.pass_, algorithms, deterministic, timed)
+
+
+class Journal:
+    """A results file, with one line for each step of each case."""
+
+    def __init__(self, path: Path, commit: str, stop_after_s: float) -> None:
+        self._path, self._commit = path, commit
+        self._deadline = time.monotonic() + stop_after_s
+        lines = read_lines(path)
+        if others := {line["commit"] for line in lines} - {commit}:
+            sys.exit(f"{path} holds results of commit {min(others)}; name a new file")
+        self._done = {(line["case"], line["step"]) for line in lines}
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def pending(self, step: str, cases: list[Case]) -> list[Case]:
+        return [] if self.out_of_time else [c for c in cases if (c.name, step) not in self._done]
+
+    def run(self, step: str, cases: list[Case], measure: Callable[[Case], Row]) -> None:
+        """A case that fails is recorded as such, so that it cannot hold up the rest."""
+        for case in self.pending(step, cases):
+            if self.out_of_time:
+                return
+            try:
+                outcome = measure(case)
+            except Exception as error:
+                outcome = {"error": f"{type(error).__name__}: {error}"}
+            line = {
+                "case": case.name,
+                "step": step,
+                "commit": self._commit,
+                "label": case.request.get("label") or case.problem.describe(),
+                "dtype": case.problem.dtype,
+                "layout": case.problem.layout,
+            }
+            with self._path.open("a") as results:
+                results.write(json.dumps(line | outcome) + "\n")
+            if "error" in outcome and step == COMPARISON:
+                sys.exit(f"{case.name}: {outcome['error']}\nThe context may be broken: run again.")
 
 
 def main() -> None:
     args = _arguments()
-    deadline = time.monotonic() + args.stop_after
     describe = ["git", "describe", "--always", "--dirty"]
     commit = args.commit or subprocess.check_output(describe, text=True).strip()
-    done = read_results(args.results)
-    if others := {row["commit"] for row in done} - {commit}:
-        sys.exit(f"{args.results} holds results of commit {min(others)}; name a new file")
-    names = {row["case"] for row in done}
-    torch.backends.cudnn.benchmark = not args.check_only
-    torch.manual_seed(0)
-    with ExitStack() as stack, args.results.open("a", buffering=1) as results:
-        efforts = {_TUNINGS[name] for name in args.tunings}
-        urls = {e: stack.enter_context(fresh_server(**_SETTINGS)) for e in efforts}
-        for name, request, problem, pass_ in _cases(args):
-            if name in names or time.monotonic() > deadline:
-                continue
-            tunings = {
-                t: _tune(urls[_TUNINGS[t]], request, pass_, _TUNINGS[t]) for t in args.tunings
-            }
-            torch.backends.cudnn.deterministic = bool(request.get("deterministic"))
-            row = {
-                "case": name,
-                "label": request.get("label") or problem.describe(),
-                "problem": problem.model_dump(mode="json"),
-                "pass": pass_,
-                "commit": commit,
-                "pytorch": torch.__version__,
-                **_measure(TorchCase(problem, pass_), tunings, not args.check_only),
-            }
-            torch.cuda.empty_cache()
-            results.write(json.dumps(row) + "\n")
-        if args.export:
-            args.export.write_bytes(fetch(f"{urls['standard']}/v1/export"))
-    rows = read_results(args.results)
-    print(report(rows))
-    if any(not t["disagreement"] <= 1 for row in rows for t in row["tunings"].values()):
-        sys.exit("some outputs differ from PyTorch's")
+    cases, journal = list(_cases(args)), Journal(args.results, commit, args.stop_after)
+    for name in args.tunings:
+        if journal.pending(name, cases):
+            with fresh_server(CONVTUNE_BACKEND="cuda") as url:
+                journal.run(name, cases, partial(_tune, url, _TUNINGS[name]))
+                if args.export and name == "standard":
+                    with args.export.open("ab") as export:
+                        export.write(fetch(f"{url}/v1/export"))
+    tuned = merge(read_lines(args.results))
+    ready = [c for c in cases if c.name in tuned and tuned[c.name]["tunings"]]
+    journal.run(COMPARISON, ready, partial(_compare, tuned, not args.check_only))
+    rows = merge(read_lines(args.results))
+    print(report(list(rows.values())))
+    finished = sum(case.name in rows and rows[case.name]["compared"] for case in cases)
+    print(f"\n{finished} of {len(cases)} cases are finished.")
+    if any(map(faults_of, rows.values())):
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """One pass of one layer on PyTorch tensors, run by PyTorch or by a convtune algorithm."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 import convtune
+from benchmarks.timing import time_by_turns
 from convtune.tuner.geometry import dense_strides
 from convtune.tuner.problem import OPERANDS, Pass, Problem
 from convtune.tuner.spelling import DType
@@ -75,3 +77,26 @@ class TorchCase:
         strides = dense_strides(shape, self.problem.layout)
         dtype = getattr(torch, self.problem.dtype.value)
         return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
+def compare_with_pytorch(
+    problem: Problem, pass_: Pass, algorithms: Mapping[str, Any], deterministic: bool, timed: bool
+) -> dict[str, Any]:
+    """Check each algorithm's output against PyTorch's and, if asked, time them all by turns."""
+    torch.backends.cudnn.benchmark = timed
+    torch.backends.cudnn.deterministic = deterministic
+    torch.cuda.empty_cache()
+    torch.manual_seed(0)
+    case = TorchCase(problem, pass_)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    theirs = case.pytorch()
+    torch.cuda.synchronize()
+    warmup_s = time.perf_counter() - start
+    ours = {name: case.convtune(algorithm) for name, algorithm in algorithms.items()}
+    return {
+        "pytorch": torch.__version__,
+        "warmup_s": warmup_s,
+        "disagreement": {name: case.disagreement(run(), theirs) for name, run in ours.items()},
+        "us": time_by_turns({"pytorch": case.pytorch, **ours}) if timed else {},
+    }

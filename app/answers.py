@@ -21,6 +21,7 @@ class PassResult(Record):
     stale: bool = Field(description="Tuning again could do better")
     contended: bool
     imported: bool
+    pinned: bool = Field(description="An operator chose the best")
     speedup_vs_heuristic: float | None = Field(description="The baseline's time over the best's")
     speedup_vs_best_cudnn: float | None = Field(description="best_cudnn's time over the best's")
     best: ProfileResult | None

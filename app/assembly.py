@@ -14,8 +14,10 @@ from convtune.tuner.tuning import Tuner
 def open_service(settings: Settings, *, tunes: bool = True) -> Iterator[Service]:
     """Without `tunes`, no device is looked for, so a broken GPU does not hide the history."""
     with Store(settings.db) as store:
-        devices = find_devices(settings.backend) if tunes else []
-        tuners = [Tuner(device, settings.tuner_options()) for device in devices]
-        rules = settings.rules()
-        with Service(store, tuners, lambda: rules) as service:
+        backend = settings.backend if tunes else "none"
+        devices = [] if backend == "none" else find_devices(backend)
+        tuners = [Tuner(device, settings.tuner_options(device)) for device in devices]
+        with Service(
+            store, tuners, settings.rules, sharing=settings.sharing(), max_queue=settings.max_queue
+        ) as service:
             yield service

@@ -13,6 +13,8 @@ from convtune.app.commands.example import example
 from convtune.app.commands.export_runs import export_runs
 from convtune.app.commands.history import history
 from convtune.app.commands.import_runs import import_runs
+from convtune.app.commands.overrides import ban, pin
+from convtune.app.commands.prune import prune
 from convtune.app.commands.serve import serve
 from convtune.app.commands.show import show
 from convtune.app.commands.tune import tune
@@ -27,6 +29,9 @@ cli.command()(compare)
 cli.command("export")(export_runs)
 cli.command("import")(import_runs)
 cli.command()(example)
+cli.command()(pin)
+cli.command()(ban)
+cli.command()(prune)
 cli.command()(doctor)
 
 

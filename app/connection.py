@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -22,7 +22,7 @@ class ServiceError(ConvtuneError):
 
 
 class Connection(ABC):
-    """A 422 is raised as InvalidInputError, and any other failure as ServiceError."""
+    """A 413 or 422 is raised as InvalidInputError, and any other failure as ServiceError."""
 
     def __init__(self, token: str | None) -> None:
         self._headers = {"Content-Type": "application/json"}
@@ -68,7 +68,10 @@ class HttpConnection(Connection):
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
         connection = kind(self._url.netloc, timeout=_TIMEOUT_S)
         try:
-            connection.request(method, self._url.path + target, body, self._headers)
+            connection.connect()
+            # A service that refuses a large body may stop reading it, and its reply says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, self._url.path + target, body, self._headers)
             response = connection.getresponse()
             if response.status >= 300:
                 raise refusal(response.status, response.read(_CHUNK_BYTES))
@@ -86,7 +89,7 @@ class HttpConnection(Connection):
 @contextmanager
 def connect(settings: Settings, *, tunes: bool = False) -> Iterator[Connection]:
     """`tunes` says whether a service within this process needs the devices."""
-    token = settings.token.get_secret_value() if settings.token else None
+    token = settings.plain_token()
     if settings.url:
         yield HttpConnection(settings.url, token)
         return
@@ -105,7 +108,7 @@ def refusal(status: int, body: bytes) -> ConvtuneError:
         field, cause = fault["field"], fault["cause"]
     except (ValueError, TypeError, KeyError):
         return ServiceError(f"HTTP status {status}, and not from convtune; check CONVTUNE_URL")
-    return InvalidInputError(field, cause) if status == 422 else ServiceError(cause)
+    return InvalidInputError(field, cause) if status in (413, 422) else ServiceError(cause)
 
 
 def _target(path: str, query: Mapping[str, object] | None) -> str:

@@ -5,18 +5,22 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from convtune.app.access import Access
 from convtune.app.dashboard.mount import add_dashboard
-from convtune.app.routes import algorithms, health, jobs, runs, transfer, tune
+from convtune.app.gate import Gate
+from convtune.app.routes import algorithms, health, jobs, overrides, prune, runs, transfer, tune
 from convtune.app.routes.failures import handle_failures
 from convtune.app.routes.schema import complete_schema
 from convtune.app.service import Service
 
 # Routes are tried in order, so the busiest come first.
-_ROUTE_GROUPS = (tune, jobs, algorithms, runs, transfer, health)
+_ROUTE_GROUPS = (tune, jobs, algorithms, runs, transfer, overrides, prune, health)
 
 
-def create_app(service: Service) -> FastAPI:
-    """The caller starts and stops the service."""
+def create_app(
+    service: Service, access: Access | None = None, max_import_bytes: int | None = None
+) -> FastAPI:
+    """The caller starts and stops the service. By default no token is asked for."""
     app: FastAPI = FastAPIOffline(
         title="convtune",
         summary="The fastest correct convolution algorithm, measured on the device.",
@@ -26,6 +30,7 @@ def create_app(service: Service) -> FastAPI:
     for group in _ROUTE_GROUPS:
         app.include_router(group.router(service))
     add_dashboard(app, service)
+    app.add_middleware(Gate, access or Access(), max_import_bytes)
     handle_failures(app)
     complete_schema(app)
     return app

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from typing import Self
 
 from convtune.db.errors import StoreError
@@ -20,7 +21,8 @@ class LeaseLostError(Exception):
 class Lease(Observer):
     """Renews from its own thread, since one candidate can outlast a lease, and reports progress."""
 
-    def __init__(self, jobs: Jobs, job: Job, lease_s: float) -> None:
+    def __init__(self, jobs: Jobs, job: Job, lease_s: float, rest: Callable[[float], None]) -> None:
+        self._rest = rest
         self._jobs = jobs
         self._job = job
         self._lease_s = lease_s
@@ -41,6 +43,9 @@ class Lease(Observer):
         if self._lost:
             raise LeaseLostError
         self._progress = progress
+
+    def rest(self, busy_s: float) -> None:
+        self._rest(busy_s)
 
     def _renew(self) -> None:
         beat_s = min(self._lease_s / _BEATS_PER_LEASE, _LONGEST_BEAT_S)

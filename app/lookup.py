@@ -5,9 +5,11 @@ import threading
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
-from convtune.app.verdicts import Verdict, choose
+from convtune.app.policy import Pinned
+from convtune.app.verdicts import Verdict, choose, honour_pin
 from convtune.db.errors import StoreError
 from convtune.db.runs import Runs
 from convtune.tuner.effort import Effort
@@ -17,6 +19,7 @@ from convtune.tuner.selection import Limits
 
 _CAPACITY = 4096
 _REFRESH_S = 0.1
+_STUCK_S = 0.5
 _MOST_ADDITIONS = 500
 
 
@@ -29,6 +32,7 @@ class Question(NamedTuple):
     effort: Effort
     limits: Limits
     rules: Rules
+    pins: tuple[Pinned, ...]
 
 
 @dataclass(frozen=True)
@@ -52,20 +56,23 @@ class Lookup:
         self._lock = threading.Lock()
         self._newest_run = 0
         self._fresh_until = 0.0
+        self._stuck_at = inf
+        """When the refresh that is under way counts as stuck on a database that has vanished."""
         self._refreshing = threading.Lock()
 
     def remembered(self, question: Question) -> Findings | None:
         """Never touches the database, so the event loop may call it. On None, call `find`."""
-        return self._recall(question) if time.monotonic() < self._fresh_until else None
+        now = time.monotonic()
+        return self.recall(question) if now < self._fresh_until or now > self._stuck_at else None
 
     def find(self, question: Question) -> Findings:
         self._refresh()
-        if findings := self._recall(question):
+        if findings := self.recall(question):
             return findings
         generation = self._generation
         heads = self._runs.current(question.environment_id, question.problem_key)
-        verdicts = {}
-        for pass_ in question.passes:
+        verdicts = self.pinned(question)
+        for pass_ in [pass_ for pass_ in question.passes if pass_ not in verdicts]:
             own = (head for head in heads if head.pass_ is pass_)
             if verdict := choose(self._runs, own, question.effort, question.limits, question.rules):
                 verdicts[pass_] = verdict
@@ -78,6 +85,16 @@ class Lookup:
                     self._kept.popitem(last=False)
         return findings
 
+    def pinned(self, question: Question) -> dict[Pass, Verdict]:
+        """The passes that a pin answers."""
+        names = {p.run_id: p.algorithm for p in question.pins if p.pass_ in question.passes}
+        heads = self._runs.heads(list(names)) if names else []
+        return {
+            head.pass_: verdict
+            for head in heads
+            if (verdict := honour_pin(head, names[head.id], question.limits, question.rules))
+        }
+
     def forget(self, problem_keys: set[str] | None = None) -> None:
         """Drop what is kept of these problems, or of all."""
         with self._lock:
@@ -86,7 +103,8 @@ class Lookup:
                 if problem_keys is None or question.problem_key in problem_keys:
                     del self._kept[question]
 
-    def _recall(self, question: Question) -> Findings | None:
+    def recall(self, question: Question) -> Findings | None:
+        """What is kept, however old."""
         with self._lock:
             if findings := self._kept.get(question):
                 self._kept.move_to_end(question)
@@ -96,10 +114,12 @@ class Lookup:
         with self._refreshing:
             if time.monotonic() < self._fresh_until:
                 return
+            self._stuck_at = time.monotonic() + _STUCK_S
             # While the database is down, what is kept is still the best answer there is.
             with contextlib.suppress(StoreError):
                 if added := self._runs.added_after(self._newest_run, _MOST_ADDITIONS):
                     complete = len(added) < _MOST_ADDITIONS
                     self.forget({run.problem_key for run in added} if complete else None)
                     self._newest_run = added[0].run_id
+            self._stuck_at = inf
             self._fresh_until = time.monotonic() + self._refresh_s

@@ -3,21 +3,29 @@
 import socket
 
 import uvicorn
+from starlette.types import ASGIApp
 
-from convtune.app.factory import create_app
 from convtune.app.service import Service
 from convtune.tuner.errors import InvalidInputError
 
 _GRACE_S = 5
 
 
-def listen(host: str, port: int) -> socket.socket:
+def resolve(host: str) -> str:
+    """The one address that a name will be listened on at."""
     try:
-        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        return str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])
     except (OSError, UnicodeError) as error:
+        raise InvalidInputError("--host", f"cannot listen on {host!r} ({error})") from None
+
+
+def listen(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        listener = socket.create_server((address, port), family=family, backlog=2048)
+    except OSError as error:
         raise InvalidInputError(
-            "--host, --port", f"cannot listen on {host}:{port} ({error}); choose another"
+            "--host, --port", f"cannot listen on {address}:{port} ({error}); choose another"
         ) from None
     # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -32,10 +40,10 @@ def url_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     """`run([listener])` serves until SIGINT or SIGTERM, and then raises that signal again."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
         super().__init__(
             uvicorn.Config(
-                create_app(service),
+                app,
                 log_config=None,
                 access_log=False,
                 lifespan="off",

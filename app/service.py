@@ -1,32 +1,34 @@
 """Answering requests: from the store where it can, and otherwise by way of the queue."""
 
-import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import Self
 
 from convtune.app.answers import JobStatus, answer_json
 from convtune.app.errors import ApiError
 from convtune.app.job_status import failure_of, status_of
 from convtune.app.lookup import Findings, Lookup, Question
+from convtune.app.metrics import Metrics
+from convtune.app.neighbour.manners import Sharing
+from convtune.app.policy import Policy
+from convtune.app.pool import Pool
 from convtune.app.scheduler import LEASE_S, Scheduler
 from convtune.app.tune_request import EnvironmentSpec, Mode, Order
 from convtune.app.verdicts import judge
 from convtune.app.watcher import Watcher
-from convtune.db.jobs import Job, JobState
+from convtune.db.errors import OutageError, QueueFullError
+from convtune.db.jobs import MAX_QUEUE, Job, JobState
 from convtune.db.store import Store
 from convtune.db.tickets import Ticket
 from convtune.tuner.devices import check_tunable
 from convtune.tuner.environment import Environment
 from convtune.tuner.problem import Pass
+from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.tuning import Tuner
 
-T = TypeVar("T")
-
-_THREADS = 4
 _NOTHING = Findings({}, frozenset())
+_RETRY_LATER = {"Retry-After": "10"}
 
 
 class Service:
@@ -41,22 +43,29 @@ class Service:
         tuners: Sequence[Tuner],
         rules: Callable[[], Rules] = Rules,
         lease_s: float = LEASE_S,
+        sharing: Sharing | None = None,
+        max_queue: int = MAX_QUEUE,
     ) -> None:
         self.store = store
-        self.rules = rules
-        """Called for every request, on the event loop, so it must not block."""
+        self.policy = Policy(store.overrides, rules)
+        self.rules = self.policy.rules
+        """This node's own rules, with the fleet's bans."""
         self.environment = tuners[0].device.environment if tuners else None
         self.lookup = Lookup(store.runs)
         self.watcher = Watcher(store.jobs)
         self.schedulers = [
-            Scheduler(store.jobs, tuner, rules, self._job_changed, lease_s) for tuner in tuners
+            Scheduler(store.jobs, tuner, self.rules, self._job_changed, lease_s, sharing=sharing)
+            for tuner in tuners
         ]
+        self.metrics = Metrics(store.jobs, self.schedulers)
+        self._max_queue = max_queue
         self._devices = {tuner.device.environment.id: tuner.device for tuner in reversed(tuners)}
         # Apart, so that writers stuck behind a lock cannot hold up stored answers.
-        self._readers = ThreadPoolExecutor(_THREADS, "reader")
-        self._writers = ThreadPoolExecutor(_THREADS, "writer")
+        self._readers = Pool("reader")
+        self._writers = Pool("writer")
 
     def __enter__(self) -> Self:
+        self.policy.start()
         self.watcher.start()
         for scheduler in self.schedulers:
             scheduler.start()
@@ -66,16 +75,18 @@ class Service:
         self.watcher.stop()
         for scheduler in self.schedulers:
             scheduler.stop()
+        self.policy.stop()
         self._readers.shutdown()
         self._writers.shutdown()
 
     async def tune(self, order: Order) -> str | JobStatus:
         """The answer or, past the request's `wait_s`, the job that will give it."""
-        deadline = time.monotonic() + order.request.wait_s
-        begun = await self.begin(order)
+        asked_at = time.monotonic()
+        deadline = asked_at + order.request.wait_s
+        begun = await self.begin(order, asked_at)
         return await self.conclude(begun, deadline) if isinstance(begun, Ticket) else begun
 
-    async def begin(self, order: Order) -> str | Ticket:
+    async def begin(self, order: Order, asked_at: float | None = None) -> str | Ticket:
         """The stored answer, or a ticket for the jobs that were queued."""
         request = order.request
         environment = self._environment_for(request.environment)
@@ -89,33 +100,41 @@ class Service:
             request.effort,
             order.limits,
             self.rules(),
+            self.policy.pins(environment.id, order.problem_key),
         )
         while True:
-            findings = _NOTHING if forced else await self._find(question)
+            findings = _NOTHING if forced else await self._find(question, asked_at)
             usable = {
                 pass_: verdict.result_json
-                for pass_, verdict in findings.verdicts.items()
-                if not (verdict.stale and may_tune)
+                for pass_ in order.passes
+                if (verdict := findings.verdicts.get(pass_)) and not (verdict.stale and may_tune)
             }
             if len(usable) == len(order.passes):
+                self.metrics.hits.inc()
                 return answer_json(order.problem_json, environment, usable)
             missing = [pass_ for pass_ in order.passes if pass_ not in usable]
             if device is None or not may_tune:
+                self.metrics.misses.inc()
                 raise self._cannot_tune(order, environment, missing)
             check_tunable(order.problem, device)
-            jobs = await _in_pool(
-                self._writers,
-                self.store.jobs.enqueue,
-                environment.id,
-                order.problem,
-                missing,
-                request.effort,
-                request.label,
-                None if forced else findings.seen_runs,
-            )
+            try:
+                jobs = await self._writers.call(
+                    self.store.jobs.enqueue,
+                    environment.id,
+                    order.problem,
+                    missing,
+                    request.effort,
+                    request.label,
+                    None if forced else findings.seen_runs,
+                    self._max_queue,
+                    asked_at=asked_at,
+                )
+            except QueueFullError as error:
+                raise ApiError(429, "queue", f"is full: {error}", _RETRY_LATER) from None
             if jobs is not None:
                 break
             self.lookup.forget({order.problem_key})
+        self.metrics.misses.inc()
         for scheduler in self.schedulers:
             scheduler.wake()
         return Ticket(
@@ -134,19 +153,24 @@ class Service:
             return answer
         if fault := failure_of(ticket, jobs):
             raise ApiError(fault.status, fault.field, fault.cause)
-        await _in_pool(self._writers, self.store.tickets.add, ticket)
+        await self._writers.call(self.store.tickets.add, ticket)
         return status_of(ticket.id, ticket, jobs, None)
 
     async def job(self, ticket_id: str, wait_s: float = 0.0) -> JobStatus:
-        ticket = await _in_pool(self._readers, self.store.tickets.get, ticket_id)
+        ticket = await self._readers.call(self.store.tickets.get, ticket_id)
         if ticket is None:
             raise ApiError(404, "id", f"there is no job {ticket_id}")
         return status_of(ticket_id, ticket, *await self._follow(ticket, wait_s))
 
-    async def _find(self, question: Question) -> Findings:
-        return self.lookup.remembered(question) or await _in_pool(
-            self._readers, self.lookup.find, question
-        )
+    async def _find(self, question: Question, asked_at: float | None) -> Findings:
+        if findings := self.lookup.remembered(question):
+            return findings
+        try:
+            return await self._readers.call(self.lookup.find, question, asked_at=asked_at)
+        except OutageError:
+            if findings := self.lookup.recall(question):
+                return findings
+            raise
 
     async def _follow(self, ticket: Ticket, wait_s: float) -> tuple[dict[int, Job], str | None]:
         """The ticket's jobs after that long at most, and its answer if they are done."""
@@ -156,28 +180,30 @@ class Service:
             return jobs, self._answer(ticket, jobs) if ticket.state(jobs) is JobState.DONE else None
 
         await self.watcher.wait(ticket, wait_s)
-        return await _in_pool(self._readers, read)
+        return await self._readers.call(read)
 
     def _answer(self, ticket: Ticket, jobs: Mapping[int, Job]) -> str:
         runs, rules, key = self.store.runs, self.rules(), ticket.problem.key
         # Another process may have made the runs, and the caller's next lookup must find them.
         self.lookup.forget({key})
-        verdicts = {
-            head.pass_: judge(runs, head, ticket.limits, rules, cached=False)
-            for head in runs.heads([job.run_id for job in jobs.values() if job.run_id])
-        }
+        where = ticket.environment.id
+        pins = self.policy.pins(where, key)
+        question = Question(where, key, ticket.passes, ticket.effort, ticket.limits, rules, pins)
+        verdicts = self.lookup.pinned(question)
+        for head in runs.heads([job.run_id for job in jobs.values() if job.run_id]):
+            if head.pass_ not in verdicts:
+                verdicts[head.pass_] = judge(runs, head, ticket.limits, rules, cached=False)
         if rest := tuple(pass_ for pass_ in ticket.passes if pass_ not in verdicts):
-            question = Question(
-                ticket.environment.id, key, rest, ticket.effort, ticket.limits, rules
-            )
-            verdicts |= self.lookup.find(question).verdicts
+            verdicts |= self.lookup.find(question._replace(passes=rest)).verdicts
         if len(verdicts) < len(ticket.passes):
             raise ApiError(404, "id", "the job's runs are no longer stored; send the request again")
         results = {pass_: verdicts[pass_].result_json for pass_ in ticket.passes}
         return answer_json(ticket.problem.model_dump_json(), ticket.environment, results)
 
-    def _job_changed(self, job: Job) -> None:
+    def _job_changed(self, job: Job, run: Run | None) -> None:
         self.lookup.forget({job.problem.key})
+        if run:
+            self.metrics.count_run(run)
         self.watcher.ring()
 
     def _environment_for(self, spec: EnvironmentSpec | None) -> Environment:
@@ -198,7 +224,3 @@ class Service:
             lack = f"the request is to tune on {environment.describe()}"
         own = " and ".join(device.environment.describe() for device in self._devices.values())
         return ApiError(409, "environment", f"{lack}, and this service tunes on {own or 'nothing'}")
-
-
-async def _in_pool(pool: ThreadPoolExecutor, function: Callable[..., T], *args: object) -> T:
-    return await asyncio.get_running_loop().run_in_executor(pool, function, *args)

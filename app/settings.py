@@ -7,9 +7,12 @@ from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from convtune.app.logs import LogFormat
+from convtune.app.neighbour.manners import Sharing, WhenBusy
 from convtune.tuner.devices import BackendChoice
+from convtune.tuner.environment import Device
 from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.profiler import MemoryPolicy
 from convtune.tuner.record import explain
@@ -36,6 +39,13 @@ def _header_safe(token: SecretStr) -> SecretStr:
     return token
 
 
+def _host_names(text: str | tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split()) if isinstance(text, str) else text
+    if not all(re.fullmatch(r"[\w.-]+(:\d+)?", name) for name in names):
+        raise ValueError("must be host names with commas between, such as tuner,tuner.example.com")
+    return names
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
@@ -43,21 +53,37 @@ class Settings(BaseSettings):
         default_factory=lambda: str(platformdirs.user_data_path("convtune") / "convtune.db"),
         repr=False,
     )
-    backend: Annotated[BackendChoice, _AnyCase] = "auto"
+    backend: Annotated[Literal[BackendChoice, "none"], _AnyCase] = "auto"
     url: Annotated[str, AfterValidator(_base_url)] | None = None
     token: Annotated[SecretStr, AfterValidator(_header_safe)] | None = None
     cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("convtune"))
     winograd_nonfused: Annotated[WinogradMode, _AnyCase] = WinogradMode.AUTO
     workspace_limit_bytes: Annotated[ByteSize, Field(ge=0)] | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] | None = None
+    log_format: Annotated[LogFormat, _AnyCase] = "text"
+    when_busy: Annotated[WhenBusy, _AnyCase] = Sharing.when_busy
+    idle_s: float = Field(default=Sharing.idle_s, ge=0, allow_inf_nan=False)
+    keep_free_fraction: float = Field(default=0.05, ge=0, lt=1)
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_host_names)] = ()
+    max_import_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(32 * 2**20)
+    max_queue: int = Field(default=10_000, ge=3)
+
+    def plain_token(self) -> str | None:
+        return self.token.get_secret_value() if self.token else None
+
+    def sharing(self) -> Sharing:
+        return Sharing(self.when_busy, self.idle_s)
 
     def rules(self) -> Rules:
         return Rules(winograd=self.winograd_nonfused)
 
-    def tuner_options(self) -> TunerOptions:
+    def tuner_options(self, device: Device) -> TunerOptions:
         limit = self.workspace_limit_bytes
         return TunerOptions(
-            memory=MemoryPolicy(workspace_limit_bytes=None if limit is None else int(limit)),
+            memory=MemoryPolicy(
+                workspace_limit_bytes=None if limit is None else int(limit),
+                keep_free_fraction=self.keep_free_fraction if device.uuid else 0.0,
+            ),
             cache_dir=self.cache_dir.expanduser(),
         )
 

@@ -2,15 +2,20 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convtune.app.answers import PassResult
+from convtune.db.packing import was_banned
 from convtune.db.runs import RunHead, Runs
 from convtune.tuner.effort import Effort
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
-from convtune.tuner.selection import Limits, fastest, select
+from convtune.tuner.selection import Limits, Selection, fastest, select
 
 _log = logging.getLogger("convtune.selection")
+
+_PLACES = ("best", "best_no_workspace", "best_cudnn", "best_classic")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,33 @@ def judge(runs: Runs, head: RunHead, limits: Limits, rules: Rules, *, cached: bo
     if selection.best is None or selection.best != fastest(filter(limits.allow, run.profiles)):
         # Only now do the losers matter: to say why none won, or if one could replace the winner.
         selection = select(runs.whole(head.id) or run, limits, rules)
+    stale = run.stale or selection.finalists_removed or _ban_was_lifted(run, rules)
+    return _verdict(head, run, selection, cached=cached, stale=stale, pinned=False)
+
+
+def honour_pin(head: RunHead, algorithm: str, limits: Limits, rules: Rules) -> Verdict | None:
+    """The pinned algorithm takes every place that it fits. A limit or a rule overrides a pin."""
+    run = head.finalists()
+    only = tuple(p for p in run.profiles if p.algorithm.name == algorithm)
+    pinned = select(run.model_copy(update={"profiles": only}), limits, rules)
+    if pinned.best is None:
+        return None
+    places = {place: getattr(pinned, place) for place in _PLACES if getattr(pinned, place)}
+    selection = replace(select(run, limits, rules), **places)
+    return _verdict(head, run, selection, cached=True, stale=False, pinned=True)
+
+
+def _ban_was_lifted(run: Run, rules: Rules) -> bool:
+    cudnn = run.environment.cudnn_version
+    return any(
+        rules.objection(Geometry.of(run.problem, run.pass_), profile.algorithm, cudnn) is None
+        for profile in filter(was_banned, run.profiles)
+    )
+
+
+def _verdict(
+    head: RunHead, run: Run, selection: Selection, *, cached: bool, stale: bool, pinned: bool
+) -> Verdict:
     _log.info(
         "%s %s on %s, run %d: %s",
         run.problem.describe(),
@@ -55,9 +87,10 @@ def judge(runs: Runs, head: RunHead, limits: Limits, rules: Rules, *, cached: bo
         run_id=head.id,
         cached=cached,
         effort=run.effort,
-        stale=run.stale or selection.finalists_removed,
+        stale=stale,
         contended=run.contended,
         imported=head.imported,
+        pinned=pinned,
         speedup_vs_heuristic=selection.speedup_vs_heuristic,
         speedup_vs_best_cudnn=selection.speedup_vs_best_cudnn,
         best=selection.best,

@@ -1,5 +1,6 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from convtune.db.errors import StoreError
+from convtune.db.errors import OutageError, StoreError
 from convtune.db.location import describe_location, parse_location
 from convtune.db.postgres import Postgres
 from convtune.db.sqlite import Sqlite
@@ -21,7 +22,7 @@ _CONNECTIONS = 8
 class Dialect(Protocol):
     engine: Engine
 
-    def lock(self, connection: Connection) -> None:
+    def lock(self, connection: Connection, durable: bool) -> None:
         """Become the only writer until the transaction ends."""
 
     def now(self, connection: Connection) -> float:
@@ -32,6 +33,9 @@ class Dialect(Protocol):
 
     def damage(self, connection: Connection) -> str | None:
         """What a slow look through the whole database finds wrong."""
+
+    def is_damage(self, error: BaseException | None) -> bool:
+        """Whether one of the driver's errors means that writing could destroy more."""
 
     def advice(self, error: BaseException | None) -> str:
         """What an operator can do about one of the driver's errors."""
@@ -48,6 +52,9 @@ class Database:
         self.name = describe_location(url)
         kind = Sqlite if url.get_backend_name() == "sqlite" else Postgres
         self.dialect: Dialect = kind(url, lock_timeout_s, _CONNECTIONS)
+        self._examined = False
+        self._damage: str | None = None
+        self._examining = threading.Lock()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -58,22 +65,43 @@ class Database:
         except (DBAPIError, PoolTimeoutError) as error:
             original = getattr(error, "orig", None)
             cause = " ".join(str(original or "every connection is in use").split())
-            raise StoreError(
-                f"the database {self.name} cannot be used: {cause}. {self.dialect.advice(original)}"
-            ) from error
+            advice = self.dialect.advice(original)
+            message = f"the database {self.name} cannot be used: {cause}. {advice}"
+            if self.dialect.is_damage(original):
+                self._damage = message
+            raise OutageError(message) from error
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """One transaction, committed unless the block raises. Raises StoreError."""
+    def write(self, *, durable: bool = True) -> Iterator[Connection]:
+        """One transaction, committed unless the block raises. Raises StoreError.
+
+        One that is not `durable` may be lost to a power cut, until a durable one follows it.
+        """
+        self.require_sound()
         with self.read() as connection, connection.begin():
-            self.dialect.lock(connection)
+            self.dialect.lock(connection, durable)
             yield connection
 
-    def check(self) -> None:
-        """Raise StoreError unless it is sound and can be written. This reads all of it."""
+    def require_sound(self) -> None:
+        """Raise StoreError if it is damaged. The first call reads all of it."""
+        with self._examining:
+            if not self._examined and not self._damage:
+                with self.read() as connection:
+                    if damage := self.dialect.damage(connection):
+                        self._damage = f"the database {self.name} is damaged: {damage}"
+                self._examined = True
+        if self._damage:
+            raise StoreError(self._damage)
+
+    def ping(self) -> None:
+        """Raise StoreError unless it can be read, and no damage has been met."""
         with self.read() as connection:
-            if damage := self.dialect.damage(connection):
-                raise StoreError(f"the database {self.name} is damaged: {damage}")
+            connection.exec_driver_sql("SELECT version_num FROM alembic_version").all()
+        if self._damage:
+            raise StoreError(self._damage)
+
+    def check(self) -> None:
+        """Raise StoreError unless it is sound and can be written."""
         with self.write() as connection:
             connection.exec_driver_sql("DELETE FROM tickets WHERE id = ''")
 

@@ -4,8 +4,16 @@ from convtune.tuner.errors import ConvtuneError
 
 
 class StoreError(ConvtuneError):
-    """The database cannot be used now: it is locked, full, unreachable or damaged."""
+    """The database, or something in it, cannot be used."""
+
+
+class OutageError(StoreError):
+    """The database as a whole cannot be used now: it is locked, full, unreachable or damaged."""
 
 
 class SchemaError(StoreError):
     """The database belongs to a newer release, or to another program."""
+
+
+class QueueFullError(ConvtuneError):
+    """The environment has as many jobs as it may."""

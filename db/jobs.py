@@ -10,14 +10,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from convtune.db.database import Database
+from convtune.db.errors import QueueFullError
 from convtune.db.packing import PackedRun
 from convtune.db.runs import insert_run
-from convtune.db.tables import JOB_IS_ACTIVE, current_runs, jobs
+from convtune.db.tables import JOB_IS_ACTIVE, current_runs, jobs, runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Device
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.search import Progress
 
+MAX_QUEUE = 10_000
 _IDS_PER_QUERY = 500
 _NO_PROGRESS = {"stage": None, "candidates_done": 0, "candidates_total": 0}
 
@@ -38,6 +40,8 @@ class Job:
     effort: Effort
     """The most that anyone waiting for it has asked."""
     label: str | None
+    idle_only: bool
+    """It measures a contended run again, and nobody is waiting for it."""
     state: JobState
     lease: str | None
     """Names one claim. Only its holder can renew or end the job."""
@@ -57,10 +61,44 @@ class Job:
 
 _INSERT = jobs.insert().returning(jobs.c.id)
 _BY_IDS = sa.select(jobs).where(jobs.c.id.in_(sa.bindparam("ids", expanding=True)))
+_IN_ENVIRONMENT = jobs.c.environment_id == sa.bindparam("environment_id")
+_LENGTH = sa.select(sa.func.count()).where(JOB_IS_ACTIVE, _IN_ENVIRONMENT)
+_ACTIVE_OF_KEY = sa.select(jobs).where(
+    JOB_IS_ACTIVE, _IN_ENVIRONMENT, jobs.c.problem_key == sa.bindparam("problem_key")
+)
+_CURRENT_OF_KEY = sa.select(current_runs.c.run_id).where(
+    current_runs.c.environment_id == sa.bindparam("environment_id"),
+    current_runs.c.problem_key == sa.bindparam("problem_key"),
+)
+_THE_JOB = jobs.c.id == sa.bindparam("job")
+_STILL_HELD = jobs.c.lease == sa.bindparam("held")
+_CHANGE = jobs.update().where(_THE_JOB)
+_CHANGE_HELD = _CHANGE.where(_STILL_HELD)
+_CLAIM = _CHANGE.values(attempts=jobs.c.attempts + 1).returning(jobs)
+_WANTED_EFFORT = sa.select(jobs.c.effort).where(_THE_JOB, _STILL_HELD)
+_TO_REMEASURE = (
+    sa.select(*runs.c["environment_id", "problem_key", "pass", "problem", "effort", "label"])
+    .join_from(current_runs, runs)
+    .where(
+        sa.text("current_runs.contended"),
+        current_runs.c.environment_id == sa.bindparam("environment_id"),
+        ~sa.exists().where(
+            *(jobs.c[name] == runs.c[name] for name in ("environment_id", "problem_key", "pass")),
+            jobs.c.state.in_(
+                [JobState.QUEUED.value, JobState.RUNNING.value, JobState.FAILED.value]
+            ),
+            # One that failed would fail again, and would keep the worker alive for ever.
+            sa.or_(jobs.c.state != JobState.FAILED.value, jobs.c.idle_only),
+        ),
+    )
+    .order_by(current_runs.c.run_id)
+    .limit(1)
+)
 _others = jobs.alias("others")
-_NEXT = sa.select(sa.func.min(jobs.c.id)).where(
+_CLAIMABLE = sa.select(jobs.c.id).where(
     JOB_IS_ACTIVE,
-    jobs.c.environment_id == sa.bindparam("environment_id"),
+    _IN_ENVIRONMENT,
+    jobs.c.idle_only <= sa.bindparam("idle"),
     jobs.c.claimable_at <= sa.bindparam("now"),
     # Two processes that tuned on one GPU at once would spoil each other's times.
     ~sa.exists().where(
@@ -69,6 +107,7 @@ _NEXT = sa.select(sa.func.min(jobs.c.id)).where(
         _others.c.claimable_at > sa.bindparam("now"),
     ),
 )
+_NEXT = _CLAIMABLE.order_by(jobs.c.idle_only, jobs.c.id).limit(1)
 
 
 class Jobs:
@@ -83,41 +122,75 @@ class Jobs:
         effort: Effort,
         label: str | None = None,
         seen_runs: Collection[int] | None = None,
+        max_queue: int = MAX_QUEUE,
     ) -> dict[Pass, int] | None:
-        """Join each pass's active job, or add one, and return their ids.
+        """Join each pass's active job, or add one, and return their ids. Raises QueueFullError.
 
         `seen_runs` are the problem's current runs as the caller found them. If another has been
         stored since, nothing is queued and None is returned: the caller should look again.
         """
         key = {"environment_id": environment_id, "problem_key": problem.key}
-        with self._database.write() as connection:
+        # Nothing is promised to a caller until its ticket or its run is written, durably.
+        with self._database.write(durable=False) as connection:
             if seen_runs is not None:
-                current = connection.scalars(sa.select(current_runs.c.run_id).filter_by(**key))
+                current = connection.scalars(_CURRENT_OF_KEY, key)
                 if set(current) - set(seen_runs):
                     return None
-            rows = connection.execute(sa.select(jobs).filter_by(**key).where(JOB_IS_ACTIVE))
+            rows = connection.execute(_ACTIVE_OF_KEY, key)
             active = {job.pass_: job for job in map(_job, rows.mappings())}
+            if new := len(set(passes) - active.keys()):
+                length = connection.execute(_LENGTH, key).scalar_one()
+                if length + new > max_queue:
+                    raise QueueFullError(f"it has {length} jobs, and the limit is {max_queue}")
             ids = {}
             for pass_ in passes:
                 if job := active.get(pass_):
-                    if job.effort.rank < effort.rank:
-                        connection.execute(_update(job).values(effort=effort.value))
+                    if job.idle_only or job.effort.rank < effort.rank:
+                        most = max(job.effort, effort, key=lambda each: each.rank)
+                        change = {"effort": most.value, "idle_only": False}
+                        connection.execute(_CHANGE, {"job": job.id, **change})
                     ids[pass_] = job.id
                     continue
                 row = {
                     **key,
-                    **_NO_PROGRESS,
                     "pass": pass_.value,
                     "problem": problem.model_dump_json(),
                     "effort": effort.value,
                     "label": label,
-                    "state": JobState.QUEUED.value,
-                    "created_at": datetime.now(UTC),
-                    "claimable_at": 0.0,
-                    "attempts": 0,
                 }
-                ids[pass_] = connection.execute(_INSERT, row).scalar_one()
+                ids[pass_] = _insert(connection, row)
             return ids
+
+    def enqueue_remeasurement(self, environment_id: str) -> bool:
+        """Queue the oldest contended run for an idle GPU, and say whether there was one."""
+        asking = {"environment_id": environment_id}
+        with self._database.read() as connection:
+            if connection.execute(_TO_REMEASURE, asking).first() is None:
+                return False
+        with self._database.write(durable=False) as connection:
+            if run := connection.execute(_TO_REMEASURE, asking).mappings().first():
+                _insert(connection, {**run, "idle_only": True})
+            return run is not None
+
+    def explain_wait(self, environment_id: str, cause: str) -> None:
+        """Give the environment's queued jobs a cause, where they have none."""
+        unexplained = sa.and_(
+            jobs.c.state == JobState.QUEUED.value,
+            jobs.c.environment_id == environment_id,
+            jobs.c.cause.is_(None),
+        )
+        with self._database.read() as connection:
+            if not connection.scalar(sa.select(sa.exists().where(unexplained))):
+                return
+        with self._database.write(durable=False) as connection:
+            connection.execute(jobs.update().where(unexplained).values(cause=cause))
+
+    def counts(self) -> dict[tuple[str, JobState], int]:
+        """How many jobs are queued and running, by environment."""
+        group = jobs.c["environment_id", "state"]
+        query = sa.select(*group, sa.func.count()).where(JOB_IS_ACTIVE).group_by(*group)
+        with self._database.read() as connection:
+            return {(row[0], JobState(row[1])): row[2] for row in connection.execute(query)}
 
     def get(self, ids: Collection[int]) -> dict[int, Job]:
         wanted, found = list(ids), {}
@@ -139,31 +212,29 @@ class Jobs:
         with self._database.read() as connection:
             return [_job(row) for row in connection.execute(query).mappings()]
 
-    def claim(self, device: Device, lease_s: float) -> Job | None:
-        """Take the oldest job of the device's environment that is queued or has lost its node."""
-        # Idle nodes ask again and again, and should not take the write lock to learn nothing.
+    def claim(self, device: Device, lease_s: float, *, idle: bool = False) -> Job | None:
+        """Take the oldest job of the device's environment that is queued or has lost its node.
+
+        Jobs that are `idle_only` come last, and only if the device is `idle`.
+        """
+        # Nodes ask again and again, and should not take the write lock to learn nothing.
         with self._database.read() as connection:
-            if self._next_id(connection, device) is None:
+            if self._next_id(connection, device, idle) is None:
                 return None
-        with self._database.write() as connection:
-            job_id = self._next_id(connection, device)
+        with self._database.write(durable=False) as connection:
+            job_id = self._next_id(connection, device, idle)
             if job_id is None:
                 return None
-            claimed = connection.execute(
-                jobs.update()
-                .where(jobs.c.id == job_id)
-                .values(
-                    **_NO_PROGRESS,
-                    state=JobState.RUNNING.value,
-                    lease=secrets.token_hex(8),
-                    claimable_at=self._database.dialect.now(connection) + lease_s,
-                    device_uuid=device.uuid,
-                    attempts=jobs.c.attempts + 1,
-                    cause=None,
-                )
-                .returning(jobs)
-            )
-            return _job(claimed.mappings().one())
+            claim = {
+                **_NO_PROGRESS,
+                "job": job_id,
+                "state": JobState.RUNNING.value,
+                "lease": secrets.token_hex(8),
+                "claimable_at": self._database.dialect.now(connection) + lease_s,
+                "device_uuid": device.uuid,
+                "cause": None,
+            }
+            return _job(connection.execute(_CLAIM, claim).mappings().one())
 
     def renew(self, job: Job, lease_s: float, progress: Progress | None = None) -> bool:
         """Extend the lease. False means that it ran out and another node has the job."""
@@ -188,44 +259,50 @@ class Jobs:
         """Store the run and end the job, as one. With the lease lost, store nothing."""
         made = Effort(packed.summary["effort"])
         with self._database.write() as connection:
-            wanted = connection.scalar(
-                sa.select(jobs.c.effort).filter_by(id=job.id, lease=job.lease)
-            )
+            wanted = connection.scalar(_WANTED_EFFORT, {"job": job.id, "held": job.lease})
             if wanted is None:
                 return None
             run_id, _ = insert_run(connection, packed)
             # Someone may have asked for more effort while this run was being made.
             state = JobState.DONE if made.rank >= Effort(wanted).rank else JobState.QUEUED
-            connection.execute(
-                _update(job).values(
-                    **_NO_PROGRESS,
-                    state=state.value,
-                    lease=None,
-                    claimable_at=0.0,
-                    run_id=run_id,
-                    run_effort=made.value,
-                )
-            )
+            ending = {
+                **_NO_PROGRESS,
+                "state": state.value,
+                "lease": None,
+                "claimable_at": 0.0,
+                "run_id": run_id,
+                "run_effort": made.value,
+            }
+            connection.execute(_CHANGE, {"job": job.id, **ending})
             return run_id
 
     def _change(self, job: Job, claimable_in_s: float, **values: Any) -> bool:
-        with self._database.write() as connection:
+        with self._database.write(durable=False) as connection:
             values["claimable_at"] = self._database.dialect.now(connection) + claimable_in_s
-            change = _update(job).where(jobs.c.lease == job.lease).values(values)
-            return connection.execute(change).rowcount == 1
+            changed = connection.execute(_CHANGE_HELD, {"job": job.id, "held": job.lease, **values})
+            return changed.rowcount == 1
 
-    def _next_id(self, connection: sa.Connection, device: Device) -> int | None:
+    def _next_id(self, connection: sa.Connection, device: Device, idle: bool) -> int | None:
         asking = {
             "environment_id": device.environment.id,
             "device_uuid": device.uuid,
             "now": self._database.dialect.now(connection),
+            "idle": idle,
         }
         job_id: int | None = connection.scalar(_NEXT, asking)
         return job_id
 
 
-def _update(job: Job) -> sa.Update:
-    return jobs.update().where(jobs.c.id == job.id)
+def _insert(connection: sa.Connection, row: Mapping[Any, Any]) -> int:
+    fresh = {
+        **_NO_PROGRESS,
+        "state": JobState.QUEUED.value,
+        "created_at": datetime.now(UTC),
+        "claimable_at": 0.0,
+        "attempts": 0,
+    }
+    job_id: int = connection.execute(_INSERT, {**fresh, **row}).scalar_one()
+    return job_id
 
 
 def _job(row: Mapping[Any, Any]) -> Job:
@@ -237,6 +314,7 @@ def _job(row: Mapping[Any, Any]) -> Job:
         pass_=Pass(row["pass"]),
         effort=Effort(row["effort"]),
         label=row["label"],
+        idle_only=row["idle_only"],
         state=JobState(row["state"]),
         lease=row["lease"],
         attempts=row["attempts"],

@@ -1,5 +1,6 @@
 """Reading CONVTUNE_DB, which is a file's path or a URL."""
 
+import re
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -13,6 +14,8 @@ _SETTING = "CONVTUNE_DB"
 def parse_location(location: str | Path) -> URL:
     text = str(location)
     if "://" not in text:
+        if re.search(r"^postgres(ql)?:|\bpassword\s*=", text):
+            raise InvalidInputError(_SETTING, "must look like postgresql://user@host/database")
         return _sqlite_file(text)
     try:
         url = make_url(text)
@@ -22,6 +25,9 @@ def parse_location(location: str | Path) -> URL:
     if url.get_backend_name() == "sqlite":
         return _sqlite_file(url.database)
     if url.get_backend_name() in ("postgres", "postgresql"):
+        # Part of the password would be taken for the host, and be shown in every error.
+        if "@" in f"{url.host}{url.database}":
+            raise InvalidInputError(_SETTING, "has a second @; in a password, write it as %40")
         return url.set(drivername="postgresql+psycopg")
     raise InvalidInputError(
         _SETTING, f"{url.drivername} is not supported; give a file's path or a postgresql:// URL"

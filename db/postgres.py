@@ -6,6 +6,8 @@ from convtune.db.errors import StoreError
 
 _WRITE_LOCK = int.from_bytes(b"convtune")
 _FROZEN_WRITER_MS = 60_000
+# Without these, a call to a server that has vanished waits a quarter of an hour or more.
+_DEAD_PEER = {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
 
 
 class Postgres:
@@ -14,7 +16,10 @@ class Postgres:
         try:
             self.engine: Engine = create_engine(
                 url,
-                connect_args={"connect_timeout": max(round(lock_timeout_s), 2)},
+                connect_args={
+                    "connect_timeout": max(round(lock_timeout_s), 2),
+                    **{k: value for k, value in _DEAD_PEER.items() if k not in url.query},
+                },
                 pool_size=connections,
                 pool_timeout=lock_timeout_s,
                 pool_pre_ping=True,
@@ -24,7 +29,8 @@ class Postgres:
                 "PostgreSQL needs psycopg. In convtune's checkout, run: pip install '.[postgres]'"
             ) from None
 
-    def lock(self, connection: Connection) -> None:
+    def lock(self, connection: Connection, durable: bool) -> None:
+        # Always durable: nodes outlive a crash of the server, and would hold ids that it forgot.
         connection.exec_driver_sql(
             f"SET LOCAL lock_timeout = {self._lock_timeout_ms};"
             f"SET LOCAL idle_in_transaction_session_timeout = {_FROZEN_WRITER_MS};"
@@ -41,6 +47,9 @@ class Postgres:
     def damage(self, connection: Connection) -> str | None:
         """The server looks after its own files."""
         return None
+
+    def is_damage(self, error: BaseException | None) -> bool:
+        return False
 
     def advice(self, error: BaseException | None) -> str:
         return "Check the server, and CONVTUNE_DB."

@@ -1,6 +1,6 @@
 """Adding runs, and finding those that can answer a request. A run is never changed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -28,7 +28,7 @@ class RunHead:
     packed_finalists: bytes
 
     def finalists(self) -> Run:
-        """The run with only its `ok` profiles."""
+        """The run with only its `ok` profiles, and those that a ban skipped."""
         return unpack(self.id, self.packed_finalists)
 
 
@@ -49,11 +49,16 @@ _CURRENT_HEADS = _HEADS.join(current_runs, current_runs.c.run_id == runs.c.id).w
 _BY_FINGERPRINT = sa.select(runs.c.id).where(runs.c.fingerprint == sa.bindparam("fingerprint"))
 _ENVIRONMENT = sa.select(environments.c.id).where(environments.c.id == sa.bindparam("id"))
 _INSERT_RUN = runs.insert().returning(runs.c.id)
-_CURRENT_OF_SORT = (
-    sa.select(runs.c.id, runs.c.started_at)
+_INSERT_DOCUMENT = run_documents.insert()
+_INSERT_CURRENT = current_runs.insert()
+_DELETE_CURRENT = current_runs.delete().where(current_runs.c.run_id == sa.bindparam("id"))
+_KEY = ("problem_key", "environment_id", "pass")
+_CURRENT_OF_KEY = (
+    sa.select(*runs.c["id", "effort", "contended", "started_at"])
     .join_from(current_runs, runs)
-    .where(*(column == sa.bindparam(column.name) for column in current_runs.primary_key))
+    .where(*(current_runs.c[name] == sa.bindparam(name) for name in _KEY))
 )
+_HEADS_BY_ID = _HEADS.where(runs.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
 class Runs:
@@ -74,7 +79,7 @@ class Runs:
 
     def heads(self, run_ids: Sequence[int]) -> list[RunHead]:
         with self._database.read() as connection:
-            return _heads(connection.execute(_HEADS.where(runs.c.id.in_(run_ids))))
+            return _heads(connection.execute(_HEADS_BY_ID, {"ids": list(run_ids)}))
 
     def whole(self, run_id: int) -> Run | None:
         query = sa.select(run_documents.c.whole).where(run_documents.c.run_id == run_id)
@@ -105,19 +110,29 @@ def insert_run(connection: sa.Connection, packed: PackedRun) -> tuple[int, bool]
         connection.execute(environments.insert(), row)
     run_id: int = connection.execute(_INSERT_RUN, summary).scalar_one()
     connection.execute(
-        run_documents.insert(),
+        _INSERT_DOCUMENT,
         {"run_id": run_id, "finalists": packed.finalists, "whole": packed.whole},
     )
-    sort = {column.name: summary[column.name] for column in current_runs.primary_key}
-    rival = connection.execute(_CURRENT_OF_SORT, sort).first()
-    if rival is None:
-        connection.execute(current_runs.insert(), {**sort, "run_id": run_id})
-    elif rival.started_at <= summary["started_at"]:
-        # By date and not by id, so that importing an old file displaces nothing newer.
-        connection.execute(
-            current_runs.update().where(current_runs.c.run_id == rival.id).values(run_id=run_id)
-        )
+    new = {**summary, "id": run_id}
+    key = {name: summary[name] for name in _KEY}
+    rivals = connection.execute(_CURRENT_OF_KEY, key).mappings().all()
+    if not any(_supersedes(rival, new) for rival in rivals):
+        for rival in rivals:
+            if _supersedes(new, rival):
+                connection.execute(_DELETE_CURRENT, {"id": rival["id"]})
+        sort = {column.name: summary[column.name] for column in current_runs.primary_key}
+        connection.execute(_INSERT_CURRENT, {**sort, "run_id": run_id})
     return run_id, True
+
+
+def _supersedes(run: Mapping[Any, Any], other: Mapping[Any, Any]) -> bool:
+    # By date before id, so that importing an old file displaces nothing newer.
+    if (run["started_at"], run["id"]) < (other["started_at"], other["id"]):
+        return False
+    gain = Effort(run["effort"]).rank - Effort(other["effort"]).rank
+    if run["contended"] == other["contended"]:
+        return gain == 0
+    return bool(other["contended"]) and gain >= 0
 
 
 def _heads(rows: Iterable[Sequence[Any]]) -> list[RunHead]:

@@ -30,6 +30,7 @@ class Sqlite:
     def __init__(self, url: URL, lock_timeout_s: float, connections: int) -> None:
         self._path = Path(str(url.database))
         self._lock_timeout_s = lock_timeout_s
+        self._uses_wal = False
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -46,7 +47,10 @@ class Sqlite:
         )
         event.listen(self.engine, "connect", _configure)
 
-    def lock(self, connection: Connection) -> None:
+    def lock(self, connection: Connection, durable: bool) -> None:
+        # An acknowledged run must outlast a power cut. Without WAL, every commit must be synced.
+        level = "NORMAL" if self._uses_wal and not durable else "FULL"
+        connection.exec_driver_sql(f"PRAGMA synchronous={level}")
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def now(self, connection: Connection) -> float:
@@ -57,8 +61,10 @@ class Sqlite:
         return None if finding == "ok" else f"{' '.join(finding.split())}. {_IF_DAMAGED}"
 
     def advice(self, error: BaseException | None) -> str:
-        primary_code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY) & 0xFF
-        return _ADVICE.get(primary_code, "Set CONVTUNE_DB to a file that can be written.")
+        return _ADVICE.get(_primary_code(error), "Set CONVTUNE_DB to a file that can be written.")
+
+    def is_damage(self, error: BaseException | None) -> bool:
+        return _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
     def adopt(self) -> None:
         mode = "WAL"
@@ -75,7 +81,8 @@ class Sqlite:
         with closing(sqlite3.connect(self._path, timeout=self._lock_timeout_s)) as connection:
             while True:
                 try:
-                    connection.execute(f"PRAGMA journal_mode={mode}")
+                    (adopted,) = connection.execute(f"PRAGMA journal_mode={mode}").fetchone()
+                    self._uses_wal = adopted == "wal"
                     return
                 except sqlite3.Error as error:
                     # Changing the mode does not wait for a lock, as other statements do.
@@ -95,6 +102,10 @@ def network_file_system(path: Path, mount_table: str) -> str | None:
     return found if _NETWORK_FILE_SYSTEMS.fullmatch(found) else None
 
 
+def _primary_code(error: BaseException | None) -> int:
+    return int(getattr(error, "sqlite_errorcode", sqlite3.SQLITE_BUSY)) & 0xFF
+
+
 def _mount_table() -> str:
     try:
         return Path("/proc/mounts").read_text(errors="replace")
@@ -104,5 +115,3 @@ def _mount_table() -> str:
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA foreign_keys=ON")
-    # An acknowledged run must outlast a power cut too.
-    connection.execute("PRAGMA synchronous=FULL")

@@ -7,6 +7,7 @@ from convtune.db.database import LOCK_TIMEOUT_S, Database
 from convtune.db.history import History
 from convtune.db.jobs import Jobs
 from convtune.db.migrate import migrate
+from convtune.db.overrides import Overrides
 from convtune.db.runs import Runs
 from convtune.db.tickets import Tickets
 
@@ -25,6 +26,7 @@ class Store:
         self.history = History(self.database)
         self.jobs = Jobs(self.database)
         self.tickets = Tickets(self.database)
+        self.overrides = Overrides(self.database)
 
     def __enter__(self) -> Self:
         return self

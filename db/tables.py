@@ -24,6 +24,7 @@ class UtcDateTime(sa.TypeDecorator[datetime]):
 _Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 HAS_FAULTS = sa.text("wrong_count + failed_count > 0")
+IS_CONTENDED = sa.text("contended")
 JOB_IS_ACTIVE = sa.text("state IN ('queued', 'running')")
 """Conditions of partial indexes, which a query uses only if it repeats them to the letter."""
 
@@ -106,8 +107,18 @@ current_runs = sa.Table(
     sa.Column("effort", sa.Text, primary_key=True),
     sa.Column("contended", sa.Boolean, primary_key=True),
     sa.Column("run_id", _Id, sa.ForeignKey("runs.id"), nullable=False, unique=True),
+    sa.Index(
+        "awaiting_an_idle_gpu",
+        "environment_id",
+        "run_id",
+        sqlite_where=IS_CONTENDED,
+        postgresql_where=IS_CONTENDED,
+    ),
 )
-"""The newest run of each sort. No other can answer a request, however long the history."""
+"""The newest run of each sort, less contended ones that have been measured again.
+
+No other can answer a request unless it is pinned, however long the history.
+"""
 
 jobs = sa.Table(
     "jobs",
@@ -122,6 +133,7 @@ jobs = sa.Table(
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("created_at", UtcDateTime, nullable=False),
     sa.Column("claimable_at", sa.Double, nullable=False),
+    sa.Column("idle_only", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("lease", sa.Text),
     sa.Column("device_uuid", sa.Text),
     sa.Column("attempts", sa.Integer, nullable=False),
@@ -154,3 +166,28 @@ tickets = sa.Table(
     sa.Column("document", sa.Text, nullable=False),
 )
 """Requests that were answered with 202, and the jobs that each waits for."""
+
+pins = sa.Table(
+    "pins",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("environment_id", sa.Text, nullable=False),
+    sa.Column("problem_key", sa.Text, nullable=False),
+    sa.Column("pass", sa.Text, nullable=False),
+    sa.Column("run_id", _Id, sa.ForeignKey("runs.id"), nullable=False, unique=True),
+    sa.Column("algorithm", sa.Text, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.UniqueConstraint("environment_id", "problem_key", "pass"),
+    sqlite_autoincrement=True,
+)
+"""An operator's choice for a key, and the run that checked it."""
+
+bans = sa.Table(
+    "bans",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("pattern", sa.Text, nullable=False, unique=True),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sqlite_autoincrement=True,
+)
+"""Patterns of algorithm names that no node may try or answer with."""

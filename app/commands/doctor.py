@@ -1,12 +1,14 @@
 """convtune doctor."""
 
 import platform
+import threading
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
 import typer
 
 from convtune.app.connection import connect
+from convtune.app.neighbour.manners import Manners
 from convtune.app.settings import Settings, load_settings
 from convtune.tuner.devices import find_devices
 from convtune.tuner.effort import Effort
@@ -38,6 +40,9 @@ def doctor() -> None:
 
 
 def _devices(settings: Settings) -> Iterator[str]:
+    if settings.backend == "none":
+        yield "none, as CONVTUNE_BACKEND says, so only stored runs are served"
+        return
     for device in find_devices(settings.backend):
         environment = device.environment
         if environment.backend is BackendName.CUDA:
@@ -50,7 +55,9 @@ def _devices(settings: Settings) -> Iterator[str]:
             yield "cpu, as CONVTUNE_BACKEND says"
         else:
             yield "cpu, as no NVIDIA GPU is visible; if there is one, check nvidia-smi"
-        with Tuner(device, settings.tuner_options()) as tuner:
+        with Tuner(device, settings.tuner_options(device)) as tuner:
+            for unseen in Manners(tuner, settings.when_busy, threading.Event()).cannot_see():
+                yield f"works, but cannot see {unseen}"
             run = tuner.tune(parse_problem(_TRIAL), Pass.FORWARD, Effort.QUICK, settings.rules())
         selection = select(run, Limits(), settings.rules())
         if selection.best is None:
@@ -70,9 +77,9 @@ def _database(settings: Settings) -> Iterator[str]:
 
 def _service(settings: Settings) -> Iterator[str]:
     with connect(settings) as connection:
+        connection.call("GET", "/v1/runs", {"limit": 1})
         health = connection.call("GET", "/healthz")
         where = health.get("environment")
         tunes_on = Environment(**where).describe() if where else "nothing"
         yield f"{settings.url} runs convtune {health.get('version')}, and tunes on {tunes_on}"
-        connection.call("GET", "/v1/runs", {"limit": 1})
         yield "its database answers"

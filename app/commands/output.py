@@ -60,4 +60,5 @@ def size(nbytes: int | None) -> str:
 
 def notes(fields: dict[str, object]) -> str:
     """Whichever of an answer's or a run's warnings are set."""
-    return " ".join(n for n in ("cached", "stale", "contended", "imported") if fields.get(n))
+    names = ("cached", "stale", "contended", "imported", "pinned")
+    return " ".join(name for name in names if fields.get(name))

@@ -13,9 +13,13 @@ from convtune.app.errors import ErrorBody
 
 _COMPONENT = "#/components/schemas/{model}"
 _MEANINGS = {
+    401: "The service has a token, and this is not it",
+    403: "The request comes from another site's page",
     404: "Not found",
     409: "The request names another environment, for which nothing is stored",
+    413: "The body is too large",
     422: "Bad input; nothing was stored",
+    429: "Too much is waiting already; see Retry-After",
     503: "The database or the device cannot be used",
 }
 
@@ -54,13 +58,26 @@ def json_body(model: type[BaseModel], examples: Mapping[str, Any]) -> dict[str, 
 
 
 def complete_schema(app: FastAPI) -> None:
-    """Move the definitions that `json_body` brings to where its references point."""
+    """Move the definitions that `json_body` brings to where its references point.
+
+    The gate's refusals are added too, since no route raises them.
+    """
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
         schema = generate()
+        schema["components"]["securitySchemes"] = {
+            scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")
+        }
+        schema["security"] = [{"bearer": []}, {"basic": []}, {}]
+        error_body = {
+            "application/json": {"schema": {"$ref": _COMPONENT.format(model="ErrorBody")}}
+        }
         for operations in schema["paths"].values():
             for operation in operations.values():
+                for status in (403, 413) if "security" in operation else (401, 403, 413):
+                    refusal = {"description": _MEANINGS[status], "content": error_body}
+                    operation["responses"][str(status)] = refusal
                 for content in operation.get("requestBody", {}).get("content", {}).values():
                     for name, definition in content["schema"].pop("$defs", {}).items():
                         schema["components"]["schemas"].setdefault(name, definition)

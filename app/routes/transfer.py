@@ -1,5 +1,6 @@
 """GET /v1/export and POST /v1/import."""
 
+import threading
 from itertools import chain
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
+from convtune.app.errors import ApiError
 from convtune.app.exports import export_line, read_export
 from convtune.app.routes.schema import errors
 from convtune.app.service import Service
@@ -26,6 +28,7 @@ class ImportReport(Record):
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["history"])
+    importing = threading.Lock()
 
     @routes.get(
         "/export",
@@ -43,12 +46,21 @@ def router(service: Service) -> APIRouter:
         )
 
     @routes.post(
-        "/import", responses=errors(422, 503), openapi_extra={"requestBody": {"content": _UPLOAD}}
+        "/import",
+        responses=errors(422, 429, 503),
+        openapi_extra={"requestBody": {"content": _UPLOAD}},
     )
     async def import_runs(request: Request) -> ImportReport:
         """Add an export's runs, all or none. Those already stored are skipped."""
-        packed = await run_in_threadpool(read_export, await request.body())
-        added = await run_in_threadpool(service.store.runs.add, packed)
+        data = await request.body()
+        # Checking takes a core and several times the file's size, on a node that has other work.
+        if not importing.acquire(blocking=False):
+            raise ApiError(429, "import", "another is being applied", {"Retry-After": "5"})
+        try:
+            packed = await run_in_threadpool(read_export, data)
+            added = await run_in_threadpool(service.store.runs.add, packed)
+        finally:
+            importing.release()
         service.lookup.forget({run.summary["problem_key"] for run in packed})
         return ImportReport(imported=len(added), skipped=len(packed) - len(added))
 

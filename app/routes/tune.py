@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import SkipValidation, TypeAdapter
+from pydantic import Field, SkipValidation, TypeAdapter
 from pydantic_core import to_json
 
 from convtune.app.answers import Answer, JobStatus
@@ -16,12 +16,13 @@ from convtune.db.tickets import Ticket
 from convtune.tuner.errors import ConvtuneError
 from convtune.tuner.record import Record, parse
 
+MAX_BATCH = 1000
 _JSON = "application/json"
 
 
 class Batch(Record):
     # Each is checked by itself, so that a bad one fails alone.
-    requests: list[SkipValidation[TuneRequest]]
+    requests: list[SkipValidation[TuneRequest]] = Field(max_length=MAX_BATCH)
 
 
 class BatchReply(Record):
@@ -38,7 +39,7 @@ def router(service: Service) -> APIRouter:
     @routes.post(
         "/tune",
         response_model=Answer,
-        responses={202: accepted, **errors(404, 409, 422, 503)},
+        responses={202: accepted, **errors(404, 409, 422, 429, 503)},
         openapi_extra=json_body(TuneRequest, PROBLEM_EXAMPLES),
     )
     async def tune(request: Request) -> Response:
@@ -66,7 +67,7 @@ def router(service: Service) -> APIRouter:
         for index, fields in enumerate(batch.requests):
             try:
                 order = parse_order(to_json(fields))
-                begun = await service.begin(order)
+                begun = await service.begin(order, start)
             except ConvtuneError as error:
                 begun = _error_json(error)
             if isinstance(begun, Ticket):

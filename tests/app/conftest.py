@@ -33,7 +33,8 @@ class ScriptedTuner(Tuner):
             raise TuningError("the tuner was stopped")
         if self.errors:
             raise self.errors.pop(0)
-        return make_run(problem=problem, pass_=pass_, effort=effort)
+        environment = self.device.environment
+        return make_run(environment=environment, problem=problem, pass_=pass_, effort=effort)
 
     def close(self):
         self.stopped = True

@@ -135,11 +135,11 @@ def test_a_failure_is_one_line_and_an_exit_status(monkeypatch, tmp_path, args, s
     assert ended.returncode == status
 
 
-def test_settings_reach_the_tuner(monkeypatch):
+def test_settings_reach_the_tuner(monkeypatch, cpu_device):
     monkeypatch.setenv("CONVTUNE_WORKSPACE_LIMIT_BYTES", "2 GiB")
     monkeypatch.setenv("CONVTUNE_WINOGRAD_NONFUSED", "OFF")
     settings = load_settings()
-    assert settings.tuner_options().memory.workspace_limit_bytes == 2**31
+    assert settings.tuner_options(cpu_device).memory.workspace_limit_bytes == 2**31
     assert settings.rules().winograd == "off"
 
 

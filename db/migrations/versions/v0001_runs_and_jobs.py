@@ -1,4 +1,4 @@
-"""Runs, jobs and tickets."""
+"""Runs, jobs, tickets, pins and bans."""
 
 from typing import Any
 
@@ -27,6 +27,7 @@ def _where(condition: str) -> dict[str, Any]:
 def upgrade() -> None:
     _create_runs()
     _create_jobs()
+    _create_overrides()
 
 
 def _create_runs() -> None:
@@ -74,6 +75,9 @@ def _create_runs() -> None:
         sa.Column("run_id", _ID, sa.ForeignKey("runs.id"), nullable=False, unique=True),
         sa.PrimaryKeyConstraint("problem_key", "environment_id", "pass", "effort", "contended"),
     )
+    op.create_index(
+        "awaiting_an_idle_gpu", "current_runs", ["environment_id", "run_id"], **_where("contended")
+    )
 
 
 def _create_jobs() -> None:
@@ -83,6 +87,7 @@ def _create_jobs() -> None:
         *_required(sa.Text, "environment_id problem_key pass problem effort state"),
         *_required(_TIME, "created_at"),
         *_required(sa.Double, "claimable_at"),
+        sa.Column("idle_only", sa.Boolean, nullable=False, server_default=sa.false()),
         *_required(sa.Integer, "attempts candidates_done candidates_total"),
         *_optional(sa.Text, "label lease device_uuid stage run_effort field cause"),
         sa.Column("run_id", _ID, sa.ForeignKey("runs.id", ondelete="SET NULL"), index=True),
@@ -101,4 +106,23 @@ def _create_jobs() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         *_required(_TIME, "created_at"),
         *_required(sa.Text, "document"),
+    )
+
+
+def _create_overrides() -> None:
+    op.create_table(
+        "pins",
+        sa.Column("id", _ID, primary_key=True),
+        *_required(sa.Text, "environment_id problem_key pass algorithm"),
+        sa.Column("run_id", _ID, sa.ForeignKey("runs.id"), nullable=False, unique=True),
+        *_required(_TIME, "created_at"),
+        sa.UniqueConstraint("environment_id", "problem_key", "pass"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "bans",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("pattern", sa.Text, nullable=False, unique=True),
+        *_required(_TIME, "created_at"),
+        sqlite_autoincrement=True,
     )

@@ -1,0 +1,1 @@
+"""Sharing a GPU with a job that matters more."""

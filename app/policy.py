@@ -1,0 +1,68 @@
+"""The rules, bans and pins in force, kept in memory so that no request waits for them."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from convtune.db.errors import StoreError
+from convtune.db.overrides import Overrides
+from convtune.tuner.problem import Pass
+from convtune.tuner.rules import Rules
+
+_POLL_S = 1.0
+
+
+class Pinned(NamedTuple):
+    pass_: Pass
+    run_id: int
+    algorithm: str
+
+
+class Policy:
+    """Polling finds other nodes' changes. While the database is down, the last ones hold."""
+
+    def __init__(self, overrides: Overrides, own_rules: Callable[[], Rules]) -> None:
+        self._overrides = overrides
+        self._own_rules = own_rules
+        self._version: object = None
+        self._bans: tuple[str, ...] = ()
+        self._pins: Mapping[tuple[str, str], tuple[Pinned, ...]] = {}
+        self._refreshing = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._poll, name="policy", daemon=True)
+        self.refresh()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def rules(self) -> Rules:
+        return self._rules
+
+    def pins(self, environment_id: str, problem_key: str) -> tuple[Pinned, ...]:
+        return self._pins.get((environment_id, problem_key), ())
+
+    def refresh(self) -> None:
+        with self._refreshing:
+            # The version first, so that a change between these reads is read again next time.
+            version = self._overrides.version()
+            if version != self._version:
+                pins: dict[tuple[str, str], tuple[Pinned, ...]] = {}
+                for pin in self._overrides.pins():
+                    key = pin.environment_id, pin.problem_key
+                    pins[key] = (*pins.get(key, ()), Pinned(pin.pass_, pin.run_id, pin.algorithm))
+                self._bans = tuple(ban.pattern for ban in self._overrides.bans())
+                self._pins, self._version = pins, version
+            own = self._own_rules()
+            self._rules = replace(own, bans=own.bans + self._bans)
+
+    def _poll(self) -> None:
+        while not self._stopping.wait(_POLL_S):
+            with contextlib.suppress(StoreError):
+                self.refresh()

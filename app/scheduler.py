@@ -12,7 +12,7 @@ from convtune.app.neighbour.manners import BusyRefusalError, Manners, Sharing
 from convtune.db.errors import StoreError
 from convtune.db.jobs import Job, Jobs
 from convtune.db.packing import pack
-from convtune.tuner.errors import ConvtuneError, DeviceBusyError, InvalidInputError
+from convtune.tuner.errors import ConvtuneError, DeviceBusyError, InvalidInputError, TuningError
 from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.tuning import Tuner
@@ -115,7 +115,12 @@ class Scheduler:
         """Make the run, and return it with the write that records how the job ended."""
         try:
             self.manners.begin(job.problem, idle_only=job.idle_only)
-            run = self.tuner.tune(job.problem, job.pass_, job.effort, self._rules(), lease)
+            attempt = partial(self.tuner.tune, job.problem, job.pass_, job.effort, self._rules())
+            try:
+                run = attempt(lease)
+            except TuningError:
+                # A worker that was killed from outside says nothing against the job.
+                run = attempt(lease)
             self._tuned_at = time.monotonic()
             if self.manners.end():
                 run = run.model_copy(update={"contended": True})

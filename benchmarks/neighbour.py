@@ -25,8 +25,9 @@ _LAYERS = [
 ]
 _IDLE_S = 2
 _MATRIX_SIDE = 8192
-_PRODUCTS_PER_STEP = 10
+_PRODUCTS_PER_STEP = 4
 _PATIENCE_S = 30
+_SETTLE_S = 4
 
 
 def _train(present: Any, running: Any, steps: Any) -> None:
@@ -97,12 +98,13 @@ def _cost_of_watching(title: str, urls: dict[str, str], rounds: int, sets: int) 
     """By turns. A server's turn is long, so that NVML's figure shows that server's own work."""
     seconds: dict[str, list[float]] = {setting: [] for setting in urls}
     marked = 0
-    for _ in range(rounds):
+    for round_ in range(rounds):
         for setting, url in urls.items():
-            # Or the watching server would rightly see the other's work as a neighbour's.
-            gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
-            _wait_for(lambda gpu=gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu == 0)
-            time.sleep(2.1 if setting == "bursts" else 0)
+            if round_ == 0:
+                _tune_all(url)
+            elif setting == "bursts":
+                # Or it would rightly take the other server's work for a neighbour's.
+                time.sleep(_SETTLE_S)
             for _ in range(sets):
                 elapsed_s, contended = _tune_all(url)
                 seconds[setting].append(elapsed_s / len(_LAYERS))
@@ -133,14 +135,16 @@ def _alone(url: str, sets: int) -> None:
 def _beside_a_busy_trainer(url: str, trainer: Trainer) -> None:
     undisturbed: list[float] = []
     beside: list[float] = []
+    # The first run also starts the worker.
+    layers = _LAYERS[:2]
     trainer.running.set()
     time.sleep(1)
-    for layer in _LAYERS:
+    for layer in layers:
         with trainer.rate(undisturbed):
             time.sleep(1)
         start = time.perf_counter()
         with trainer.rate(beside):
-            result = _tune(url, layer, layout="channels_first")
+            result = _tune(url, layer)
         print(
             f"busy: contended={result['contended']} in {time.perf_counter() - start:.1f} s; "
             f"the trainer made {beside[-1]:.1f} steps/s against {undisturbed[-1]:.1f} just before, "
@@ -149,8 +153,7 @@ def _beside_a_busy_trainer(url: str, trainer: Trainer) -> None:
     trainer.running.clear()
 
     def all_clean() -> bool:
-        asked = {"layout": "channels_first", "mode": "lookup"}
-        return not any(_tune(url, layer, **asked)["contended"] for layer in _LAYERS)
+        return not any(_tune(url, layer, mode="lookup")["contended"] for layer in layers)
 
     print(f"measured again: all clean {_wait_for(all_clean):.1f} s after the trainer stopped")
 
@@ -180,12 +183,10 @@ def main() -> None:
         if "idle" in parts:
             _alone(urls.pop("brief"), options.sets)
         trainer.arrive()
-        if "idle" in parts:
-            for url in urls.values():
-                _tune_all(url)
-            _cost_of_watching("beside a paused trainer", urls, options.rounds, options.sets)
         if "busy" in parts:
             _beside_a_busy_trainer(urls["bursts"], trainer)
+        if "idle" in parts:
+            _cost_of_watching("beside a paused trainer", urls, options.rounds, options.sets)
 
 
 if __name__ == "__main__":

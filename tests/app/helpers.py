@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tests.made_up_runs import LAYER
 
@@ -37,12 +37,19 @@ def eventually(condition):
 
 
 @contextmanager
-def running_server(**environ):
-    """A real `convtune serve`: its process and its URL."""
-    command = [*CONVTUNE, "serve", "--port", "0"]
-    with subprocess.Popen(
-        command, env={**os.environ, **environ}, stdout=subprocess.PIPE, text=True
-    ) as process:
+def running_server(log=None, launcher=(), **environ):
+    """A real `convtune serve`: its process, which leads its own group, and its URL."""
+    with (
+        log.open("a") if log else nullcontext() as stderr,
+        subprocess.Popen(
+            [*launcher, *CONVTUNE, "serve", "--port", "0"],
+            env={**os.environ, **environ},
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            process_group=0,
+        ) as process,
+    ):
         try:
             yield process, process.stdout.readline().split()[-1]
         finally:

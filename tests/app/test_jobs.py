@@ -70,7 +70,7 @@ def test_services_on_one_store_share_a_run(serve, cpu_device):
     ],
 )
 def test_a_failed_tuning_is_reported_and_the_next_one_works(client, tuner, error, expected):
-    tuner.errors = [error, error]
+    tuner.errors = [error] * (4 if isinstance(error, TuningError) else 2)
     failed = post(client)
     assert fault(failed) == expected
     assert "the worker died" in failed.text
@@ -81,6 +81,11 @@ def test_a_failed_tuning_is_reported_and_the_next_one_works(client, tuner, error
     job = client.get(location, params={"wait_s": 60}).json()
     assert (job["state"], job["error"]) == ("failed", failed.json()["error"])
     assert forward(client)["run_id"] == 1
+
+
+def test_a_job_outlives_one_lost_worker(client, tuner):
+    tuner.errors = [TuningError("the worker died")]
+    assert (forward(client)["run_id"], tuner.calls) == (1, 2)
 
 
 def test_a_busy_device_defers_the_job(client, tuner):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from convtune.db.errors import StoreError
+from convtune.db.errors import QueueFullError, StoreError
 from convtune.db.packing import pack
 from convtune.db.tables import jobs
 from convtune.tuner.effort import Effort
@@ -102,3 +102,49 @@ def test_a_failed_job_does_not_block_a_new_one(store, cpu_device):
     failed = enqueue(store)
     store.jobs.fail(store.jobs.claim(cpu_device, LONG), "broken")
     assert enqueue(store) != failed
+
+
+def test_a_full_queue_takes_no_new_job_but_can_be_joined(store):
+    first = enqueue(store, max_queue=1)
+    with pytest.raises(QueueFullError):
+        enqueue(store, pass_=Pass.BACKWARD_DATA, max_queue=1)
+    assert enqueue(store, max_queue=1) == first
+    assert enqueue(store, environment=GPU, max_queue=1)
+    assert store.jobs.counts() == {(CPU_ENVIRONMENT.id, "queued"): 1, (GPU.id, "queued"): 1}
+
+
+def test_measuring_again_needs_an_idle_device_and_comes_last(store, cpu_device):
+    store.runs.add([pack(make_run(contended=True))])
+    assert not store.jobs.enqueue_remeasurement(GPU.id)
+    assert store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    assert not store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    assert store.jobs.claim(cpu_device, LONG) is None
+    asked_for = enqueue(store, pass_=Pass.BACKWARD_DATA)
+    assert store.jobs.claim(cpu_device, LONG, idle=True).id == asked_for
+    again = store.jobs.claim(cpu_device, LONG, idle=True)
+    assert (again.idle_only, again.effort) == (True, Effort.STANDARD)
+    store.jobs.fail(again, "broken")
+    assert not store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+
+
+def test_a_request_that_joins_a_remeasurement_need_not_wait_for_idleness(store, cpu_device):
+    store.runs.add([pack(make_run(contended=True))])
+    store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    joined = enqueue(store, Effort.QUICK)
+    job = store.jobs.claim(cpu_device, LONG)
+    assert (job.id, job.effort) == (joined, Effort.STANDARD)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("effort", "due"), [("quick", True), ("standard", False)])
+def test_a_later_clean_run_of_enough_effort_settles_a_contended_one(store, effort, due, order):
+    runs = [make_run(contended=True), make_run(effort=effort)]
+    store.runs.add(map(pack, runs[::order]))
+    assert store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id) is due
+
+
+def test_waiting_jobs_are_told_why(store):
+    job_id = enqueue(store)
+    store.jobs.explain_wait(GPU.id, "not theirs")
+    store.jobs.explain_wait(CPU_ENVIRONMENT.id, "busy")
+    assert store.jobs.get([job_id])[job_id].cause == "busy"

@@ -114,3 +114,25 @@ def test_a_password_is_never_shown():
 def test_a_location_that_cannot_work_is_refused(text):
     with pytest.raises(InvalidInputError, match="CONVTUNE_DB"):
         parse_location(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "postgresql://me:p@hunter2@localhost/runs",
+        "postgresql://me:p@ss/hunter2@localhost/runs",
+        "postgresql:/me:hunter2@localhost/runs",
+        "host=localhost password=hunter2",
+    ],
+)
+def test_a_mistyped_url_is_refused_without_its_password(text):
+    with pytest.raises(InvalidInputError) as raised:
+        parse_location(text)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_what_is_acknowledged_is_synced_even_after_a_write_that_is_not(tmp_path):
+    with Store(tmp_path / "a.db") as store:
+        for durable, level in ((False, 1), (True, 2)):
+            with store.database.write(durable=durable) as connection:
+                assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == level

@@ -1,5 +1,6 @@
 """Answering requests: from the store where it can, and otherwise by way of the queue."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
@@ -60,6 +61,8 @@ class Service:
         self.metrics = Metrics(store.jobs, self.schedulers)
         self._max_queue = max_queue
         self._devices = {tuner.device.environment.id: tuner.device for tuner in reversed(tuners)}
+        # Resolving a named environment costs more than all the rest of a stored answer.
+        self._environment_for = functools.lru_cache(64)(self._resolve)
         # Apart, so that writers stuck behind a lock cannot hold up stored answers.
         self._readers = Pool("reader")
         self._writers = Pool("writer")
@@ -206,7 +209,7 @@ class Service:
             self.metrics.count_run(run)
         self.watcher.ring()
 
-    def _environment_for(self, spec: EnvironmentSpec | None) -> Environment:
+    def _resolve(self, spec: EnvironmentSpec | None) -> Environment:
         if spec is None and self.environment is not None:
             return self.environment
         environment = (spec or EnvironmentSpec()).resolve(self.environment)

@@ -23,6 +23,8 @@ import httpx
 
 from benchmarks.server import fetch, fresh_server
 from benchmarks.service_store import ASKED_PROBLEMS, fill, request
+from convtune.app.commands.example import EXAMPLE
+from convtune.app.settings import Settings
 
 _BATCH = 50
 _CONNECTIONS = 8
@@ -157,6 +159,18 @@ def _growth(small: httpx.Client, large: httpx.Client, rounds: int) -> None:
         _report(title, _by_turns(rounds, sides), "large", "small", "ms")
 
 
+def _memory(client: httpx.Client) -> None:
+    def field(pid: int, name: str) -> int:
+        return int(Path(f"/proc/{pid}/status").read_text().split(f"{name}:")[1].split()[0])
+
+    server = field(client.get("/readyz").json()["devices"][0]["worker_pid"], "PPid")
+    print(f"the server's peak memory so far: {field(server, 'VmHWM') * 1024 / 1e6:.0f} MB")
+    export = EXAMPLE.read_bytes()
+    largest = export * (Settings().max_import_bytes // len(export))
+    client.post("/v1/import", content=largest).raise_for_status()
+    print(f"and after the largest import: {field(server, 'VmHWM') * 1024 / 1e6:.0f} MB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=11)
@@ -184,9 +198,7 @@ def main() -> None:
         small, large = clients
         _growth(small, large, options.rounds)
         _throughput(large, options.rounds)
-        print(
-            f"resident at the end: {_metric(large, 'process_resident_memory_bytes') / 1e6:.0f} MB"
-        )
+        _memory(large)
 
 
 if __name__ == "__main__":

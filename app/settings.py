@@ -65,7 +65,7 @@ class Settings(BaseSettings):
     idle_s: float = Field(default=Sharing.idle_s, ge=0, allow_inf_nan=False)
     keep_free_fraction: float = Field(default=0.05, ge=0, lt=1)
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_host_names)] = ()
-    max_import_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(32 * 2**20)
+    max_import_bytes: Annotated[ByteSize, Field(gt=0)] = ByteSize(16 * 2**20)
     max_queue: int = Field(default=10_000, ge=3)
 
     def plain_token(self) -> str | None:

@@ -1,7 +1,8 @@
 """Filtering, sorting and paging runs by their summary columns."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -12,7 +13,7 @@ from convtune.db.database import Database
 from convtune.db.packing import unpack
 from convtune.db.tables import HAS_FAULTS, environments, run_documents, runs
 from convtune.tuner.effort import Effort
-from convtune.tuner.environment import Environment, EnvironmentId
+from convtune.tuner.environment import BackendName, Environment, EnvironmentId
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.record import Record
 from convtune.tuner.results import Run
@@ -70,28 +71,37 @@ class RunFilter(Record):
     )
     faults: bool = Field(default=False, description="Only runs with a wrong or failed candidate")
 
+    def exact_values(self) -> dict[str, str]:
+        """The columns of `runs` that must equal a value, by name."""
+        values = {
+            "label": self.label,
+            "op": self.op,
+            "pass": self.pass_,
+            "dtype": self.dtype,
+            "layout": self.layout,
+            "effort": self.effort,
+            "environment_id": self.environment,
+            "problem_key": self.problem_key,
+            "winner_kind": self.winner_kind,
+            "winner_name": self.winner_name,
+        }
+        return {name: str(value) for name, value in values.items() if value is not None}
+
+    def shape_words(self) -> list[str]:
+        """`[8, 64, 56, 56]` is searched for as it is stored, `8x64x56x56`."""
+        joined = re.sub(r"(?<=\d)\s*[,x\u00d7]\s*(?=\d)", "x", (self.shape or "").lower())
+        return re.findall(r"[^\s\[\](),]+", joined)
+
     def conditions(self) -> list[Any]:
         """The WHERE clauses over `runs`."""
-        exact = {
-            runs.c.label: self.label,
-            runs.c.op: self.op,
-            runs.c["pass"]: self.pass_,
-            runs.c.dtype: self.dtype,
-            runs.c.layout: self.layout,
-            runs.c.effort: self.effort,
-            runs.c.environment_id: self.environment,
-            runs.c.problem_key: self.problem_key,
-            runs.c.winner_kind: self.winner_kind,
-            runs.c.winner_name: self.winner_name,
-        }
-        clauses: list[Any] = [c == str(value) for c, value in exact.items() if value is not None]
+        clauses: list[Any] = [runs.c[name] == value for name, value in self.exact_values().items()]
         if self.since:
             clauses.append(runs.c.started_at >= self.since)
         if self.until:
             clauses.append(runs.c.started_at < self.until)
         if self.faults:
             clauses.append(HAS_FAULTS)
-        words = _shape_words(self.shape or "")
+        words = self.shape_words()
         return clauses + [runs.c.shape.contains(word, autoescape=True) for word in words]
 
 
@@ -138,6 +148,8 @@ class RunPage(Record):
 _SUMMARIES = sa.select(runs, *environments.c["backend", "device", "cudnn"]).join_from(
     runs, environments
 )
+_BY_IDS = _SUMMARIES.where(runs.c.id.in_(sa.bindparam("ids", expanding=True)))
+_ENVIRONMENTS = sa.select(environments).order_by(environments.c.device, environments.c.cudnn)
 
 
 class History:
@@ -163,13 +175,17 @@ class History:
         )
 
     def summary(self, run_id: int) -> RunSummary | None:
-        return next(iter(self._summaries(_SUMMARIES.where(runs.c.id == run_id))), None)
+        return self.summaries([run_id]).get(run_id)
+
+    def summaries(self, run_ids: Sequence[int]) -> dict[int, RunSummary]:
+        """Of a few thousand runs at most, in the order asked for. Pruned ones are left out."""
+        found = {run.id: run for run in self._summaries(_BY_IDS, ids=run_ids)} if run_ids else {}
+        return {run_id: found[run_id] for run_id in run_ids if run_id in found}
 
     def environments(self) -> list[Environment]:
         """Every environment that a run has been stored for."""
-        query = sa.select(environments).order_by(environments.c.device, environments.c.cudnn)
         with self._database.read() as connection:
-            return [Environment(**row) for row in connection.execute(query).mappings()]
+            return [Environment(**row) for row in connection.execute(_ENVIRONMENTS).mappings()]
 
     def whole_runs(self, wanted: RunFilter) -> Iterator[tuple[Run, str | None]]:
         """Each run and its label, in the order stored. No connection is held between chunks."""
@@ -190,21 +206,23 @@ class History:
                 return
             after = rows[-1].id
 
-    def _summaries(self, query: sa.Executable) -> list[RunSummary]:
+    def _summaries(self, query: sa.Executable, **values: object) -> list[RunSummary]:
         with self._database.read() as connection:
-            return [_summary(dict(row)) for row in connection.execute(query).mappings()]
+            result = connection.execute(query, values)
+            names, rows = list(result.keys()), result.all()
+        return [_summary(dict(zip(names, row, strict=True))) for row in rows]
+
+
+@functools.lru_cache(64)
+def _environment(id: str, backend: BackendName, device: str, cudnn: str | None) -> Environment:
+    # Checking one means hashing it, and a page repeats the same few.
+    return Environment(id=id, backend=backend, device=device, cudnn=cudnn)
 
 
 def _summary(row: dict[str, Any]) -> RunSummary:
     for name in ("fingerprint", "op", "dtype", "layout"):
         del row[name]
-    environment = {name: row.pop(name) for name in ("backend", "device", "cudnn")}
-    row["environment"] = Environment(id=row.pop("environment_id"), **environment)
+    place = map(row.pop, ("environment_id", "backend", "device", "cudnn"))
+    row["environment"] = _environment(*place)
     row["problem"] = Problem.model_validate_json(row["problem"])
     return RunSummary(**row)
-
-
-def _shape_words(search: str) -> list[str]:
-    """`[8, 64, 56, 56]` is searched for as it is stored, `8x64x56x56`."""
-    joined = re.sub(r"(?<=\d)\s*[,x\u00d7]\s*(?=\d)", "x", search.lower())
-    return re.findall(r"[^\s\[\](),]+", joined)

@@ -1,7 +1,6 @@
 """convtune tune."""
 
 import json
-import re
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +12,7 @@ from convtune.app.connection import connect
 from convtune.app.logs import configure_logging
 from convtune.app.settings import load_settings
 from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.problem import Problem
 
 
 def _problem(help: str, *names: str) -> Any:
@@ -26,6 +26,10 @@ def _search(help: str, *names: str) -> Any:
 def tune(
     file: Annotated[
         str | None, typer.Argument(help="A file of requests; - is standard input.")
+    ] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(metavar="ENVIRONMENT", help="Tune here every problem known for that one."),
     ] = None,
     input: Annotated[str | None, _problem("N,C,H,W, whatever the layout.")] = None,
     filter: Annotated[str | None, _problem("K,C/groups,R,S.")] = None,
@@ -59,7 +63,7 @@ def tune(
         "input": _numbers("input", input),
         "filter": _numbers("filter", filter),
         "stride": _numbers("stride", stride),
-        "padding": padding if padding and padding.isalpha() else _numbers("padding", padding),
+        "padding": _numbers("padding", padding),
         "dilation": _numbers("dilation", dilation),
         "groups": groups,
         "transposed": transposed or None,
@@ -77,7 +81,10 @@ def tune(
         "label": label,
     }
     given = {name: value for name, value in flags.items() if value is not None}
-    requests, problems = _distinct(_requests(file, given))
+    if like is not None and file is not None:
+        raise InvalidInputError("--like", "takes the place of a FILE; give one of them")
+    asked = _requests(file, given) if like is None else _requests_like(like, given)
+    requests, problems = _distinct(asked)
     if dry_run:
         typer.echo("\n".join(problems))
         return
@@ -99,8 +106,26 @@ def _requests(file: str | None, flags: dict[str, Any]) -> list[dict[str, Any]]:
     if file is not None:
         return read_requests(read_file(file), flags)
     if not {"input", "filter"} <= flags.keys():
-        raise InvalidInputError("tune", "give a FILE, or both --input and --filter")
+        raise InvalidInputError("tune", "give a FILE, --like, or both --input and --filter")
     return [flags]
+
+
+def _requests_like(environment: str, flags: dict[str, Any]) -> list[dict[str, Any]]:
+    """Its problems, with the passes and effort that it tuned, so that the two compare fairly."""
+    if fixed := sorted(flags.keys() & Problem.model_fields.keys()):
+        raise InvalidInputError(fixed[0], "cannot be given with --like, whose problems are fixed")
+    requests: dict[tuple[str, str], dict[str, Any]] = {}
+    offset = 0
+    with connect(load_settings()) as connection:
+        while offset is not None:
+            query = {"environment": environment, "limit": 1000, "offset": offset}
+            page = connection.call("GET", "/v1/current", query)
+            for run in page["items"]:
+                fields = {**run["problem"], "effort": run["effort"], "label": run["label"]}
+                request = requests.setdefault((run["problem_key"], run["effort"]), fields)
+                request.setdefault("passes", []).append(run["pass"])
+            offset = page["next_offset"]
+    return [request | flags for request in requests.values()]
 
 
 def _distinct(requests: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[str]]:
@@ -117,13 +142,7 @@ def _distinct(requests: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], lis
     return list(first.values()), list(problems)
 
 
-def _numbers(field: str, text: str | None) -> list[Any] | None:
-    """Read `8,64,56,56`, `8x64x56x56` or JSON, with `0+1` for a pair."""
-    if text is None:
-        return None
-    listed = re.sub(r"(?<=\d)(\s*[x\u00d7]\s*|\s+)(?=\d)", ",", text.strip(" ()"))
-    listed = re.sub(r"(\d+)\+(\d+)", r"[\1,\2]", listed)
-    try:
-        return list(json.loads(listed if text.lstrip().startswith("[") else f"[{listed}]"))
-    except (ValueError, RecursionError):
-        raise InvalidInputError(field, f"{text!r} is not numbers separated by commas") from None
+def _numbers(field: str, text: str | None) -> list[Any] | str | None:
+    from convtune.app.workloads.typed_sizes import read_sizes
+
+    return None if text is None else read_sizes(field, text)

@@ -1,9 +1,14 @@
-"""GET /v1/environments."""
+"""GET /v1/environments, /v1/current and /v1/compare."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from convtune.app.comparison import CompareQuery, Comparison, compare, find_environment
 from convtune.app.routes.schema import errors
-from convtune.app.service import Service
+from convtune.db.history import History, RunPage, Text
+from convtune.db.run_index import RunIndex
 from convtune.tuner.environment import Environment
 from convtune.tuner.record import Record
 
@@ -12,12 +17,34 @@ class EnvironmentList(Record):
     items: list[Environment]
 
 
-def router(service: Service) -> APIRouter:
+class CurrentQuery(Record):
+    environment: Text = Field(description="Its id, or words such as `H100 9.19`")
+    limit: int = Field(default=50, ge=1, le=1000)
+    offset: int = Field(default=0, ge=0, lt=2**31)
+
+
+def router(history: History, index: RunIndex) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["history"])
 
     @routes.get("/environments", responses=errors(503))
     def list_environments() -> EnvironmentList:
         """Every environment that has a run."""
-        return EnvironmentList(items=service.store.history.environments())
+        return EnvironmentList(items=history.environments())
+
+    @routes.get("/current", responses=errors(422, 503))
+    def list_current_runs(query: Annotated[CurrentQuery, Query()]) -> RunPage:
+        """One run for each problem and pass that an environment has tuned."""
+        environment = find_environment(history.environments(), query.environment, "environment")
+        end = query.offset + query.limit
+        with index.read() as columns:
+            rows = columns.current_in(environment.id)
+            ids = columns.ids(rows[query.offset : end])
+        items = list(history.summaries(ids).values())
+        return RunPage(items=items, next_offset=end if end < len(rows) else None)
+
+    @routes.get("/compare", responses=errors(422, 503))
+    def compare_environments(query: Annotated[CompareQuery, Query()]) -> Comparison:
+        """What is slower or faster in b than in a, beyond noise, and which winners changed."""
+        return compare(history, index, query)
 
     return routes

@@ -1,0 +1,1 @@
+"""One module per page: its routes, and the values that its template takes."""

@@ -1,0 +1,50 @@
+"""GET /compare."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import TypeAdapter
+
+from convtune.app.comparison import NOISE_FRACTION, CompareQuery, compare
+from convtune.app.dashboard.pages.history import PAGE_SIZE
+from convtune.app.dashboard.site import Site, given
+from convtune.tuner.environment import Environment
+from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.record import parse
+
+_QUERY = TypeAdapter(CompareQuery)
+
+
+def router(site: Site) -> APIRouter:
+    routes = site.router()
+
+    @routes.get("/compare")
+    def compare_page(request: Request) -> Response:
+        known = site.history.environments()
+        typed = _latest_upgrade(known) | given(request)
+        query, result, errors = None, None, {}
+        if typed:
+            try:
+                query = parse(_QUERY, {**typed, "limit": PAGE_SIZE}, "query")
+                result = compare(site.history, site.index, query)
+                typed |= {"a": result.a.id, "b": result.b.id}
+            except InvalidInputError as error:
+                errors = {error.field: error.cause}
+        return site.render(
+            "compare.html",
+            422 if errors else 200,
+            environments=known,
+            typed=typed,
+            errors=errors,
+            query=query,
+            result=result,
+            noise_fraction=NOISE_FRACTION,
+        )
+
+    return routes
+
+
+def _latest_upgrade(known: list[Environment]) -> dict[str, str]:
+    """The pair to show first: a device's two newest cuDNN versions, or else any two."""
+    by_age = sorted(known, key=lambda environment: environment.cudnn_version or (0, 0, 0))
+    pairs = [(a, b) for position, b in enumerate(by_age) for a in by_age[:position]]
+    upgrades = [(a, b) for a, b in pairs if a.device == b.device]
+    return {"a": pair[-1][0].id, "b": pair[-1][1].id} if (pair := upgrades or pairs) else {}

@@ -1,0 +1,63 @@
+"""GET and POST /tune, and GET /jobs/{id}, which follows the tuning to its run."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from convtune.app.answers import Answer
+from convtune.app.dashboard.pages.run import find_run
+from convtune.app.dashboard.site import Site, given
+from convtune.app.dashboard.tune_form import TuneForm
+from convtune.app.errors import ApiError, fault_of
+from convtune.tuner.effort import Effort
+from convtune.tuner.errors import ConvtuneError
+from convtune.tuner.problem import Pass
+from convtune.tuner.spelling import DType, Layout
+
+_CHOICES = {"dtype": DType, "layout": Layout, "effort": Effort, "passes": Pass}
+
+
+def router(site: Site) -> APIRouter:
+    routes = site.router()
+
+    def show(form: TuneForm, status: int = 200) -> Response:
+        return site.render("tune.html", status, form=form, choices=_CHOICES)
+
+    @routes.get("/tune")
+    def blank_form(request: Request) -> Response:
+        if run_id := given(request).get("run"):
+            run = find_run(site, run_id)
+            return show(TuneForm.repeating(run.problem, run.pass_, run.effort, run.label))
+        return show(TuneForm.blank())
+
+    @routes.post("/tune")
+    async def submit(request: Request) -> Response:
+        form = TuneForm.posted(await request.body())
+        order = form.order()
+        if order is None:
+            return show(form, 422)
+        try:
+            outcome = await site.service.tune(order)
+        except ConvtuneError as error:
+            fault = fault_of(error)
+            form.blame(fault.field, fault.cause)
+            return show(form, fault.status)
+        if isinstance(outcome, str):
+            return _to_first_run(Answer.model_validate_json(outcome))
+        return RedirectResponse(f"/jobs/{outcome.id}", 303)
+
+    @routes.get("/jobs/{job_id}")
+    async def follow(request: Request, job_id: str) -> Response:
+        if not (job_id.isascii() and job_id.isalnum()):
+            raise ApiError(404, "id", "there is no such job")
+        job = await site.service.job(job_id)
+        if job.answer:
+            return _to_first_run(job.answer)
+        return site.render("progress.html" if "live" in given(request) else "job.html", job=job)
+
+    return routes
+
+
+def _to_first_run(answer: Answer) -> Response:
+    results = list(answer.results.values())
+    note = "?stored" if all(result.cached for result in results) else ""
+    return RedirectResponse(f"/runs/{results[0].run_id}{note}", 303)

@@ -1,0 +1,20 @@
+"""Sizes as people type them, in a flag or a form."""
+
+import json
+import re
+from typing import Any
+
+from convtune.tuner.errors import InvalidInputError
+
+
+def read_sizes(field: str, text: str) -> list[Any] | str:
+    """Read `8,64,56,56`, `8x64x56x56` or JSON, with `0+1` for a pair, or a word for padding."""
+    if field == "padding" and text.isalpha():
+        return text
+    listed = re.sub(r"(?<=\d)(\s*[x\u00d7]\s*|\s+)(?=\d)", ",", text.strip(" ()"))
+    listed = re.sub(r"(?<!\d)(\d+)\+(\d+)", r"[\1,\2]", listed)
+    try:
+        return list(json.loads(listed if text.lstrip().startswith("[") else f"[{listed}]"))
+    except (ValueError, RecursionError):
+        cause = f"{text[:60]!r} is not numbers separated by commas"
+        raise InvalidInputError(field, cause) from None

@@ -1,0 +1,130 @@
+"""Time each page with 100,000 runs stored, beside the empty dashboard.
+
+python -m benchmarks.dashboard [--runs N] [--rounds N]
+"""
+
+import argparse
+import itertools
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+from benchmarks.server import fresh_server
+from convtune.app.commands.example import EXAMPLE
+from convtune.app.exports import read_export
+from convtune.db.packing import PackedRun
+from convtune.db.store import Store
+from convtune.tuner.environment import BackendName, Environment
+from convtune.tuner.problem import Pass, Problem
+
+_TARGET = 10
+_ENVIRONMENTS = [Environment.of(BackendName.CUDA, "Filler", v) for v in ("9.1.0", "9.2.0")]
+_EMPTY = "Empty dashboard"
+
+
+def filler(recorded: list[PackedRun]) -> Iterator[PackedRun]:
+    """Summaries of recorded runs at ever larger batch sizes, each key once in two environments.
+
+    No run supersedes another, which is the most work for the overview and the comparison.
+    """
+    chance, start = random.Random(0), datetime(2024, 1, 1, tzinfo=UTC)
+    numbers = itertools.count()
+    for batch, model in enumerate(itertools.cycle(recorded), 1):
+        problem = Problem.model_validate_json(model.summary["problem"])
+        shapes = {name: (batch, *getattr(problem, name)[1:]) for name in ("input", "output")}
+        problem = problem.model_copy(update=shapes)
+        shared = model.summary | {
+            "problem": problem.model_dump_json(),
+            "problem_key": problem.key,
+            "shape": problem.describe(),
+            "label": f"layer{batch % 2000}",
+        }
+        for environment, pass_ in itertools.product(_ENVIRONMENTS, Pass):
+            number = next(numbers)
+            own = {
+                "fingerprint": f"filler{number}",
+                "environment_id": environment.id,
+                "pass": pass_.value,
+                "started_at": start + timedelta(minutes=number),
+                "winner_us": (shared["winner_us"] or 1) * chance.uniform(0.9, 1.1),
+            }
+            yield replace(
+                model, environment=environment, summary=shared | own, finalists=b"", whole=b""
+            )
+
+
+def pages(runs: int, fullest: int, candidates: int) -> dict[str, str]:
+    a, b = (environment.id for environment in _ENVIRONMENTS)
+    return {
+        "Overview": f"/?environment={a}",
+        "History": "/history",
+        "History, a page in the middle": f"/history?page={runs // 50}",
+        "History, filtered and sorted": "/history?pass=forward&dtype=float32&sort=winner_us",
+        "History, a common shape": "/history?shape=3x3+padding&sort=speedup_vs_best_cudnn",
+        "History, a shape that no run has": "/history?shape=999x999x999",
+        f"A run of {candidates} candidates": f"/runs/{fullest}",
+        "Compare": f"/compare?a={a}&b={b}",
+        "The form": "/tune",
+        "The queue": "/queue",
+    }
+
+
+def fetch_ms(connection: HTTPConnection, path: str) -> float:
+    start = time.perf_counter()
+    connection.request("GET", path)
+    response = connection.getresponse()
+    response.read()
+    if response.status != 200:
+        raise RuntimeError(f"{path} gave status {response.status}")
+    return 1e3 * (time.perf_counter() - start)
+
+
+def measure(runs: int, rounds: int) -> tuple[float, dict[str, float]]:
+    """The first visit's time, and each page's median."""
+    recorded = read_export(EXAMPLE.read_bytes())
+    more = filler(recorded)
+    with tempfile.TemporaryDirectory() as folder, Store(f"{folder}/full.db") as store:
+        sizes = [run.summary["candidate_count"] for run in recorded]
+        candidates, fullest = max(zip(sizes, store.runs.add(recorded), strict=True))
+        store.runs.add(itertools.islice(more, runs - len(recorded)))
+        paths = pages(runs, fullest, candidates)
+        samples: dict[str, list[float]] = {name: [] for name in (_EMPTY, *paths)}
+        with (
+            fresh_server(CONVTUNE_BACKEND="cpu") as empty_url,
+            fresh_server(CONVTUNE_BACKEND="cpu", CONVTUNE_DB=f"{folder}/full.db") as full_url,
+            closing(HTTPConnection(urlsplit(empty_url).netloc)) as empty,
+            closing(HTTPConnection(urlsplit(full_url).netloc)) as full,
+        ):
+            first_visit_ms = fetch_ms(full, "/")
+            for _ in range(rounds):
+                for name, path in paths.items():
+                    # So that every page pays for catching up, as it does while a node tunes.
+                    store.runs.add([next(more)])
+                    samples[_EMPTY].append(fetch_ms(empty, "/"))
+                    samples[name].append(fetch_ms(full, path))
+    return first_visit_ms, {name: statistics.median(times) for name, times in samples.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=31)
+    arguments = parser.parse_args()
+    first_visit_ms, medians = measure(arguments.runs, arguments.rounds)
+    print("| Page | Median, ms | Times the empty dashboard |\n|---|--:|--:|")
+    for name, median in medians.items():
+        print(f"| {name} | {median:.1f} | {median / medians[_EMPTY]:.1f} |")
+    print(f"\nThe first visit after a start took {first_visit_ms:,.0f} ms.")
+    return int(max(medians.values()) >= _TARGET * medians[_EMPTY])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -15,3 +15,4 @@ def example() -> None:
     with connect(load_settings()) as connection:
         report = connection.call("POST", "/v1/import", body=EXAMPLE.read_bytes())
     typer.echo(f"Runs imported: {report['imported']}. Already stored: {report['skipped']}.")
+    typer.echo("See them with `convtune history`, or on the dashboard of `convtune serve`.")

@@ -45,7 +45,7 @@ spec:
       containers:
         - name: trainer
           image: registry.example.com/trainer:1.0
-          command: [convtune, run, --, python, train.py]
+          command: [python, train.py]
           env:
             - {name: CONVTUNE_URL, value: "http://127.0.0.1:8420"}
           resources:

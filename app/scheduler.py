@@ -1,6 +1,7 @@
 """One thread per device, which claims jobs, tunes them and stores the runs."""
 
 import logging
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from convtune.db.errors import StoreError
 from convtune.db.jobs import Job, Jobs
 from convtune.db.packing import pack
 from convtune.tuner.errors import ConvtuneError, DeviceBusyError, InvalidInputError, TuningError
-from convtune.tuner.results import Run
+from convtune.tuner.results import Run, Status
 from convtune.tuner.rules import Rules
 from convtune.tuner.tuning import Tuner
 
@@ -25,6 +26,8 @@ LEASE_S = 10.0
 _POLL_S = 0.5
 _BUSY_DELAY_S = 5.0
 _LONGEST_BUSY_DELAY_S = 60.0
+# How the tuner words the signals that no candidate raises by itself.
+_KILLS = tuple(f"crashed ({signal.strsignal(each)})" for each in (signal.SIGKILL, signal.SIGTERM))
 
 
 class Scheduler:
@@ -119,7 +122,9 @@ class Scheduler:
             try:
                 run = attempt(lease)
             except TuningError:
-                # A worker that was killed from outside says nothing against the job.
+                run = None
+            # A worker that was killed from outside says nothing against the job or a candidate.
+            if run is None or _blames_a_kill(run):
                 run = attempt(lease)
             self._tuned_at = time.monotonic()
             if self.manners.end():
@@ -161,3 +166,10 @@ class Scheduler:
             self._release_if_idle()
             if self._stopping.wait(self._poll_s):
                 return None
+
+
+def _blames_a_kill(run: Run) -> bool:
+    return any(
+        profile.status is Status.FAILED and (profile.reason or "").endswith(_KILLS)
+        for profile in run.profiles
+    )

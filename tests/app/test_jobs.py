@@ -1,3 +1,5 @@
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,8 +11,11 @@ from convtune.db.errors import StoreError
 from convtune.tuner.effort import Effort
 from convtune.tuner.errors import DeviceBusyError, InvalidInputError, TuningError
 from convtune.tuner.problem import Pass
+from convtune.tuner.profiler import Profiler
 from convtune.tuner.rules import Rules
 from convtune.tuner.search import Progress
+from convtune.tuner.tuning import Tuner
+from convtune.tuner.worker import Worker
 from tests.app.conftest import ScriptedTuner
 from tests.app.helpers import FORWARD, eventually, fault, forward, post, running_server
 from tests.made_up_runs import PROBLEM
@@ -86,6 +91,33 @@ def test_a_failed_tuning_is_reported_and_the_next_one_works(client, tuner, error
 def test_a_job_outlives_one_lost_worker(client, tuner):
     tuner.errors = [TuningError("the worker died")]
     assert (forward(client)["run_id"], tuner.calls) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("signals", "failed"),
+    [
+        ([signal.SIGKILL], 0),
+        ([signal.SIGTERM], 0),
+        ([signal.SIGKILL, signal.SIGKILL], 1),
+        ([signal.SIGSEGV], 1),
+    ],
+    ids=["killed", "terminated", "killed each time", "crashed"],
+)
+def test_a_kill_from_outside_is_not_blamed_on_a_candidate(
+    serve, cpu_device, monkeypatch, signals, failed
+):
+    unsent, call = list(signals), Worker.call
+
+    def call_and_signal(worker, function, *args, **options):
+        if unsent and function is Profiler.screen and args[0].name == "im2col":
+            os.kill(worker.pid, unsent.pop())
+        return call(worker, function, *args, **options)
+
+    monkeypatch.setattr(Worker, "call", call_and_signal)
+    client = serve(Tuner(cpu_device))
+    forward(client)
+    (run,) = client.get("/v1/runs").json()["items"]
+    assert (unsent, run["failed_count"]) == ([], failed)
 
 
 def test_a_busy_device_defers_the_job(client, tuner):

@@ -226,4 +226,6 @@ class Service:
         if order.request.mode is Mode.FORCE:
             lack = f"the request is to tune on {environment.describe()}"
         own = " and ".join(device.environment.describe() for device in self._devices.values())
-        return ApiError(409, "environment", f"{lack}, and this service tunes on {own or 'nothing'}")
+        status = 404 if order.request.mode is Mode.LOOKUP else 409
+        cause = f"{lack}, and this service tunes on {own or 'nothing'}"
+        return ApiError(status, "environment", cause)

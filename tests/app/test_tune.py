@@ -122,6 +122,7 @@ def test_another_environment_gets_its_own_runs_or_a_409(client, store, tuner):
     for change in ({"cudnn": "9.20.0"}, {"device": "Other GPU"}):
         assert post(client, dtype="bf16", environment=OTHER | change).status_code == 409
     assert post(client, dtype="bf16", environment=OTHER, mode="force").status_code == 409
+    assert fault(post(client, environment=OTHER, mode="lookup")) == (404, "environment")
     assert tuner.calls == 1
 
 

@@ -1,6 +1,8 @@
 """convtune serve."""
 
 import ipaddress
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -37,6 +39,8 @@ def serve(
         service.store.database.require_sound()
         server = Server(create_app(service, access, settings.max_import_bytes), service)
         devices = ", ".join(s.tuner.device.environment.describe() for s in service.schedulers)
+        # This is how a service is asked to stop, and systemd takes any other status for a failure.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         typer.echo(f"Serving on {url_of(listener)}")
         typer.echo(f"Tuning on {devices or 'nothing'}; storing in {service.store.database.name}")
         server.run([listener])

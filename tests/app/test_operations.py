@@ -73,7 +73,7 @@ def test_sigterm_in_mid_run_leaves_no_worker_and_hands_the_job_back(store):
         worker = client.get("/readyz").json()["devices"][0]["worker_pid"]
         post(client, input=[8, 4, 128, 128], passes=None, effort="thorough", wait_s=0)
         process.terminate()
-        assert process.wait(60) == 143
+        assert process.wait(60) == 0
     with pytest.raises(ProcessLookupError):
         os.kill(worker, 0)
     assert {job.state for job in store.jobs.active()} == {"queued"}

@@ -82,6 +82,8 @@ _TO_REMEASURE = (
     .where(
         sa.text("current_runs.contended"),
         current_runs.c.environment_id == sa.bindparam("environment_id"),
+        # No run made now could replace one dated later, so it would be measured again and again.
+        runs.c.started_at <= sa.bindparam("now"),
         ~sa.exists().where(
             *(jobs.c[name] == runs.c[name] for name in ("environment_id", "problem_key", "pass")),
             jobs.c.state.in_(
@@ -163,7 +165,7 @@ class Jobs:
 
     def enqueue_remeasurement(self, environment_id: str) -> bool:
         """Queue the oldest contended run for an idle GPU, and say whether there was one."""
-        asking = {"environment_id": environment_id}
+        asking = {"environment_id": environment_id, "now": datetime.now(UTC)}
         with self._database.read() as connection:
             if connection.execute(_TO_REMEASURE, asking).first() is None:
                 return False

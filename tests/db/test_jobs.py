@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -148,3 +149,12 @@ def test_waiting_jobs_are_told_why(store):
     store.jobs.explain_wait(GPU.id, "not theirs")
     store.jobs.explain_wait(CPU_ENVIRONMENT.id, "busy")
     assert store.jobs.get([job_id])[job_id].cause == "busy"
+
+
+def test_a_contended_run_from_a_fast_clock_is_not_measured_until_it_can_be_replaced(store):
+    ahead = datetime.now(UTC) + timedelta(hours=12)
+    store.runs.add([pack(make_run(contended=True, started_at=ahead))])
+    assert not store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    store.runs.add([pack(make_run(contended=True, pass_="backward_data"))])
+    assert store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    assert [job.pass_ for job in store.jobs.active()] == [Pass.BACKWARD_DATA]

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from convtune.db.errors import OutageError, StoreError
+from convtune.db.errors import OutageError, SchemaError, StoreError
 from convtune.db.location import describe_location, parse_location
 from convtune.db.postgres import Postgres
 from convtune.db.sqlite import Sqlite
@@ -52,6 +52,8 @@ class Database:
         self.name = describe_location(url)
         kind = Sqlite if url.get_backend_name() == "sqlite" else Postgres
         self.dialect: Dialect = kind(url, lock_timeout_s, _CONNECTIONS)
+        self.revision: str | None = None
+        """The schema that this process knows; None until the database has been migrated."""
         self._examined = False
         self._damage: str | None = None
         self._examining = threading.Lock()
@@ -80,6 +82,7 @@ class Database:
         self.require_sound()
         with self.read() as connection, connection.begin():
             self.dialect.lock(connection, durable)
+            self._require_own_schema(connection)
             yield connection
 
     def require_sound(self) -> None:
@@ -94,9 +97,9 @@ class Database:
             raise StoreError(self._damage)
 
     def ping(self) -> None:
-        """Raise StoreError unless it can be read, and no damage has been met."""
+        """Raise StoreError unless it can be read, has our schema, and no damage has been met."""
         with self.read() as connection:
-            connection.exec_driver_sql("SELECT version_num FROM alembic_version").all()
+            self._require_own_schema(connection)
         if self._damage:
             raise StoreError(self._damage)
 
@@ -107,3 +110,14 @@ class Database:
 
     def close(self) -> None:
         self.dialect.engine.dispose()
+
+    def _require_own_schema(self, connection: Connection) -> None:
+        """A newer node of the fleet may have migrated the database since this one opened it."""
+        if self.revision is None:
+            return
+        found = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        if found != self.revision:
+            raise SchemaError(
+                f"the database {self.name} now has schema {found}, and this convtune writes only "
+                f"{self.revision}. Upgrade convtune on this node, and restart it."
+            )

@@ -14,7 +14,7 @@ _SETTING = "CONVTUNE_DB"
 def parse_location(location: str | Path) -> URL:
     text = str(location)
     if "://" not in text:
-        if re.search(r"^postgres(ql)?:|\bpassword\s*=", text):
+        if re.search(r"^postgres(ql)?:|\bpassword\s*=|^[\w.-]+:[^/]*@", text):
             raise InvalidInputError(_SETTING, "must look like postgresql://user@host/database")
         return _sqlite_file(text)
     try:
@@ -26,7 +26,7 @@ def parse_location(location: str | Path) -> URL:
         return _sqlite_file(url.database)
     if url.get_backend_name() in ("postgres", "postgresql"):
         # Part of the password would be taken for the host, and be shown in every error.
-        if "@" in f"{url.host}{url.database}":
+        if "@" in f"{url.host}{url.database}" or _has_stray_at(text, url):
             raise InvalidInputError(_SETTING, "has a second @; in a password, write it as %40")
         return url.set(drivername="postgresql+psycopg")
     raise InvalidInputError(
@@ -39,6 +39,15 @@ def describe_location(url: URL) -> str:
     if url.get_backend_name() == "sqlite":
         return str(url.database)
     return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
+
+
+def _has_stray_at(text: str, url: URL) -> bool:
+    """Whether what was read as options holds the @ that was meant to end the password."""
+    options = text.partition("@")[2].partition("?")[2] if url.password else ""
+    return any(
+        "@" in option and not option.startswith(("user=", "password="))
+        for option in options.split("&")
+    )
 
 
 def _sqlite_file(path: str | None) -> URL:

@@ -26,6 +26,7 @@ def migrate(database: Database) -> str:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     database.dialect.adopt()
+    database.revision = newest
     return newest
 
 

@@ -1,8 +1,10 @@
 """What is particular to PostgreSQL."""
 
 from sqlalchemy import URL, Connection, Engine, create_engine
+from sqlalchemy.exc import ArgumentError
 
 from convtune.db.errors import StoreError
+from convtune.tuner.errors import InvalidInputError
 
 _WRITE_LOCK = int.from_bytes(b"convtune")
 _FROZEN_WRITER_MS = 60_000
@@ -24,6 +26,8 @@ class Postgres:
                 pool_timeout=lock_timeout_s,
                 pool_pre_ping=True,
             )
+        except ArgumentError:
+            raise InvalidInputError("CONVTUNE_DB", "has a host or port that is not valid") from None
         except ImportError:
             raise StoreError(
                 "PostgreSQL needs psycopg. In convtune's checkout, run: pip install '.[postgres]'"

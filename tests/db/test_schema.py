@@ -79,6 +79,16 @@ def test_a_database_that_is_not_ours_is_refused_untouched(tmp_path, script, comp
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_database_that_a_newer_node_migrates_is_still_read_but_no_longer_written(store):
+    (run_id,) = store.runs.add([pack(make_run())])
+    with store.database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    for refused in (store.database.ping, lambda: store.runs.add([pack(make_run())])):
+        with pytest.raises(SchemaError, match="now has schema 9999"):
+            refused()
+    assert [head.id for head in store.runs.current(CPU_ENVIRONMENT.id, PROBLEM.key)] == [run_id]
+
+
 def test_a_file_that_is_no_database_is_reported_and_untouched(tmp_path):
     path = tmp_path / "notes.txt"
     path.write_text("my notes\n" * 100)
@@ -123,12 +133,20 @@ def test_a_location_that_cannot_work_is_refused(text):
         "postgresql://me:p@ss/hunter2@localhost/runs",
         "postgresql:/me:hunter2@localhost/runs",
         "host=localhost password=hunter2",
+        "me:hunter2@localhost/runs",
+        "postgresql://me:p@hunter2?x@localhost/runs",
+        "postgresql://me:p@ss?hunter2=x@localhost/runs",
     ],
 )
 def test_a_mistyped_url_is_refused_without_its_password(text):
     with pytest.raises(InvalidInputError) as raised:
         parse_location(text)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_bad_option_of_the_url_names_the_setting():
+    with pytest.raises(InvalidInputError, match="CONVTUNE_DB"):
+        Store("postgresql://me@localhost/runs?port=x")
 
 
 def test_what_is_acknowledged_is_synced_even_after_a_write_that_is_not(tmp_path):

@@ -29,6 +29,7 @@ class LocalConnection(Connection):
         }
         status, complaint = 0, bytearray()
         unread = [body or b""]
+        sink_errors: list[OSError] = []
 
         async def receive() -> Message:
             if not unread:
@@ -39,8 +40,12 @@ class LocalConnection(Connection):
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-            else:
+                return
+            try:
                 (sink if status < 300 else complaint.extend)(message.get("body", b""))
+            except OSError as error:
+                sink_errors.append(error)
+                raise
 
         async def exchange() -> None:
             await self._app(scope, receive, send)
@@ -48,6 +53,9 @@ class LocalConnection(Connection):
         try:
             asyncio.run(exchange())
         except RuntimeError as error:
+            if sink_errors:
+                # Starlette took it for a client that hung up.
+                raise sink_errors[0] from None
             # Starlette wraps what is raised once a streamed reply has begun.
             if isinstance(error.__cause__, ConvtuneError):
                 raise ServiceError(str(error.__cause__)) from error

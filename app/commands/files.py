@@ -21,7 +21,13 @@ def read_file(name: str) -> bytes:
 def replacing(name: str) -> Iterator[BinaryIO]:
     """The file is replaced only once it is whole, so a failure costs no earlier copy."""
     if name == "-":
-        yield sys.stdout.buffer
+        try:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            raise  # A reader such as head has had enough, and typer exits quietly.
+        except OSError as error:
+            raise ConvtuneError(f"standard output cannot be written: {error.strerror}") from None
         return
     path = Path(name)
     partial = path.resolve().parent / f".convtune-{os.getpid()}.partial"

@@ -1,7 +1,9 @@
 import json
+import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -167,3 +169,22 @@ def test_importing_loads_no_web_framework_store_or_gpu_library(module):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"fastapi", "starlette", "sqlalchemy", "cupy", "torch"} & set(loaded)
+
+
+def test_an_export_that_cannot_be_written_ends_without_a_traceback(store):
+    store.runs.add([pack(make_run()) for _ in range(50)])
+
+    def complaint(stdout, *args):
+        ended = subprocess.run(
+            [*CONVTUNE, "export", *args], stdout=stdout, stderr=subprocess.PIPE, text=True
+        )
+        assert ended.returncode and "Traceback" not in ended.stderr
+        return ended.stderr
+
+    with Path("/dev/full").open("wb") as full:
+        assert "/dev/full cannot be written: No space left" in complaint(None, full.name)
+        assert "standard output cannot be written: No space left" in complaint(full)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as unread:
+        assert complaint(unread) == ""

@@ -21,6 +21,15 @@ from convtune.tuner.spelling import DTypeName, LayoutName
 
 MAX_ID = 2**63 - 1
 _EXPORT_CHUNK = 100
+_SETTING = "(?:output_padding|padding|stride|dilation|groups)"
+_SEARCHABLE = (
+    " " + sa.func.replace(sa.func.replace(runs.c.shape, "x", " "), ",", " ", type_=sa.Text) + " "
+)
+
+
+def searchable(shape: str) -> str:
+    """With a space on each side of every size and word. `_SEARCHABLE` is the same in SQL."""
+    return f" {shape.replace('x', ' ').replace(',', ' ')} "
 
 
 def _printable(text: str) -> str:
@@ -67,7 +76,7 @@ class RunFilter(Record):
     since: Moment | None = Field(default=None, description="Started at or after; UTC by default")
     until: Moment | None = Field(default=None, description="Started before; UTC by default")
     shape: Text | None = Field(
-        default=None, description="Words that the shape's text holds, such as `64x56x56 stride`"
+        default=None, description="Words that the shape's text holds, such as `64x56x56 stride 2`"
     )
     faults: bool = Field(default=False, description="Only runs with a wrong or failed candidate")
 
@@ -87,10 +96,14 @@ class RunFilter(Record):
         }
         return {name: str(value) for name, value in values.items() if value is not None}
 
-    def shape_words(self) -> list[str]:
-        """`[8, 64, 56, 56]` is searched for as it is stored, `8x64x56x56`."""
-        joined = re.sub(r"(?<=\d)\s*[,x\u00d7]\s*(?=\d)", "x", (self.shape or "").lower())
-        return re.findall(r"[^\s\[\](),]+", joined)
+    def shape_terms(self) -> list[str]:
+        """What `searchable(shape)` must hold. A number matches whole, and binds to its setting."""
+        text = re.sub(r"[\s\[\]()=]+", " ", (self.shape or "").lower())
+        text = re.sub(r"(?<=\d) ?[,x\u00d7] ?(?=\d)", "x", text).replace(",", " ")
+        # A setting that is the same on every axis is stored once.
+        text = re.sub(rf"({_SETTING} +(\d+))(x\2)+(?!\S)", r"\1", text)
+        terms = (" ".join(term.split()) for term in re.findall(rf"{_SETTING} +\d\S*|\S+", text))
+        return [term if re.fullmatch(r"[^\dx]+", term) else searchable(term) for term in terms]
 
     def conditions(self) -> list[Any]:
         """The WHERE clauses over `runs`."""
@@ -101,8 +114,11 @@ class RunFilter(Record):
             clauses.append(runs.c.started_at < self.until)
         if self.faults:
             clauses.append(HAS_FAULTS)
-        words = self.shape_words()
-        return clauses + [runs.c.shape.contains(word, autoescape=True) for word in words]
+        for term in self.shape_terms():
+            # The plain test comes first, as it spares most rows the slower one.
+            clauses.append(runs.c.shape.contains(max(term.split(" "), key=len), autoescape=True))
+            clauses.append(_SEARCHABLE.contains(term, autoescape=True))
+        return clauses
 
 
 class RunQuery(RunFilter):

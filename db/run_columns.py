@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convtune.db.history import searchable
 from convtune.tuner.effort import Effort
 
 Rows = NDArray[np.intp]
@@ -35,6 +36,8 @@ STORED = (*_NUMBERS, *_TEXTS)
 
 class RunColumns:
     """`columns[name]` is an array. A text is held as a code, a time as seconds, and null as NaN.
+
+    A shape is held in its `searchable` form.
 
     Two more columns are derived. `current` marks the one run that speaks for each key: a clean
     one before a contended one, then one of at least standard effort, then the newest.
@@ -78,6 +81,8 @@ class RunColumns:
         if end > len(self._arrays["id"]):
             self._arrays = {n: np.resize(array, end * 5 // 4) for n, array in self._arrays.items()}
         for name, values in zip(STORED, zip(*runs, strict=True), strict=True):
+            if name == "shape":
+                values = tuple(map(searchable, values))
             if name == "started_at":
                 values = tuple(moment.timestamp() for moment in values)
             elif (codes := self._codes.get(name)) is not None:

@@ -17,8 +17,8 @@ def matching(columns: RunColumns, wanted: RunFilter) -> Rows:
         kept &= columns["started_at"] < wanted.until.timestamp()
     if wanted.faults:
         kept &= columns["wrong_count"] + columns["failed_count"] > 0
-    if words := wanted.shape_words():
-        kept &= _shapes_with(columns.texts("shape"), words).take(columns["shape"])
+    if terms := wanted.shape_terms():
+        kept &= _shapes_with(columns.texts("shape"), terms).take(columns["shape"])
     return np.flatnonzero(kept)
 
 
@@ -45,11 +45,11 @@ def smallest(values: NDArray[np.float64], offset: int, limit: int) -> Rows:
     return window[np.argsort(values[window], kind="stable")[offset - passed : end - passed]]
 
 
-def _shapes_with(shapes: list[str | None], words: list[str]) -> NDArray[np.bool_]:
-    first, *rest = sorted(set(words), key=len, reverse=True)
+def _shapes_with(shapes: list[str | None], terms: list[str]) -> NDArray[np.bool_]:
+    first, *rest = sorted(set(terms), key=len, reverse=True)
     codes = [code for code, shape in enumerate(shapes) if shape and first in shape]
-    for word in rest:
-        codes = [code for code in codes if word in (shapes[code] or "")]
+    for term in rest:
+        codes = [code for code in codes if term in (shapes[code] or "")]
     found = np.zeros(len(shapes), np.bool_)
     found[codes] = True
     return found

@@ -3,6 +3,8 @@
 import random
 from datetime import timedelta
 
+import pytest
+
 from convtune.db.history import RunQuery
 from convtune.db.pruning import prune
 from convtune.db.run_index import RunIndex
@@ -17,7 +19,7 @@ FILTERS = {
     "dtype": ["half", "float32"],
     "environment": [OLD.id, NEW.id],
     "winner_kind": ["cpu"],
-    "shape": ["2,4,8", "FLOAT16 3x4", "%"],
+    "shape": ["2,4,8", "FLOAT16 4x3", "%"],
     "since": DAYS,
     "until": DAYS,
 }
@@ -51,3 +53,28 @@ def test_it_finds_what_sql_finds_as_runs_come_and_go(store):
         assert ids == [run.id for run in store.history.page(query).items], query
         found += len(ids)
     assert found > 300
+
+
+@pytest.mark.parametrize(
+    ("search", "labels"),
+    [
+        ("stride 2", "a"),
+        ("Stride=(2, 2), padding=1", "a"),
+        ("stride 4", "b"),
+        ("stride", "ab"),
+        ("padding 0+1,0+1", "c"),
+        ("float16", "a"),
+        ("2x4x8", "a"),
+        ("[12, 4, 8, 8] last", "b"),
+        ("4 x 3 x 3", "abc"),
+        ("2x4x8 bfloat16", ""),
+    ],
+)
+def test_a_shape_search_matches_whole_numbers_with_their_settings(store, search, labels):
+    add(store, "a", problem=layer(2, stride=2, dtype="float16"))
+    add(store, "b", problem=layer(12, stride=4, dtype="bfloat16", layout="nhwc"))
+    add(store, "c", problem=layer(1, padding=[[0, 1], [0, 1]]))
+    query = RunQuery(shape=search, order="asc")
+    assert "".join(run.label for run in store.history.page(query).items) == labels
+    with RunIndex(store.database).read() as columns:
+        assert "".join("abc"[row] for row in matching(columns, query)) == labels

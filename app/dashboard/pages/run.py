@@ -9,8 +9,11 @@ from convtune.app.dashboard.candidates import sort_out
 from convtune.app.dashboard.charts import time_against_workspace, time_over_runs
 from convtune.app.dashboard.site import Site
 from convtune.app.errors import ApiError
+from convtune.app.policy import Pinned
 from convtune.db.history import MAX_ID, RunFilter, RunSummary
 from convtune.db.run_search import matching, ordered
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.selection import Limits, select
 
@@ -32,6 +35,8 @@ def router(site: Site) -> APIRouter:
         candidates = sort_out(run, summary.winner_name)
         # As stored, under no ban or setting of today's.
         plain = select(run, Limits(), Rules())
+        rules = site.service.rules()
+        pin, pin_ruled_out = _pin(site, summary, rules)
         return site.render(
             "run.html",
             summary=summary,
@@ -39,7 +44,10 @@ def router(site: Site) -> APIRouter:
             candidates=candidates,
             plain=plain,
             deterministic=select(run, Limits(deterministic=True), Rules()).best,
-            today=select(run, Limits(), site.service.rules()).best,
+            today=select(run, Limits(), rules).best,
+            winner_ruled_out=_ruled_out(run, summary.winner_name, rules),
+            pin=pin,
+            pin_ruled_out=pin_ruled_out,
             scatter=time_against_workspace(run, candidates.winner),
             passes={relatives[i].pass_: i for i in current_ids if i in relatives},
             over_time=over_time,
@@ -67,6 +75,20 @@ def _relatives(site: Site, run: RunSummary) -> tuple[list[int], int, list[int]]:
         own = rows[columns.holding("pass", run.pass_)[rows]]
         newest = ordered(columns, own, "started_at", descending=True, limit=_RUNS_OF_KEY)
         return columns.ids(newest), len(own), columns.ids(rows[columns["current"][rows]])
+
+
+def _pin(site: Site, run: RunSummary, rules: Rules) -> tuple[Pinned | None, bool]:
+    """The key's pin, which may name another of its runs, and whether a rule overrides it."""
+    for pin in site.service.policy.pins(run.environment.id, run.problem_key):
+        if pin.pass_ is run.pass_ and (heads := site.service.store.runs.heads([pin.run_id])):
+            return pin, _ruled_out(heads[0].finalists(), pin.algorithm, rules)
+    return None, False
+
+
+def _ruled_out(run: Run, name: str | None, rules: Rules) -> bool:
+    geometry, cudnn = Geometry.of(run.problem, run.pass_), run.environment.cudnn_version
+    named = (p.algorithm for p in run.profiles if p.algorithm.name == name)
+    return any(rules.objection(geometry, algorithm, cudnn) for algorithm in named)
 
 
 def _curl(request: Request, run: RunSummary) -> str:

@@ -61,6 +61,31 @@ def test_a_run_explains_its_winner_and_the_rest(client, store):
     assert "GB/s 1.31" in shown
 
 
+def test_every_run_of_a_key_shows_its_pin(client, store):
+    pinned, newer, other_pass = add(store), add(store), add(store, pass_="backward_data")
+    client.post("/v1/pins", json={"run_id": pinned, "algorithm": "direct"})
+    for run_id in (pinned, newer):
+        shown = text(client.get(f"/runs/{run_id}"))
+        assert f"pinned direct , from run {pinned}" in shown
+        assert "in place of this run's winner" in shown
+    assert "pinned" not in text(client.get(f"/runs/{other_pass}"))
+    client.post("/v1/bans", json={"pattern": "direct"})
+    assert "a ban or setting overrides the pin" in text(client.get(f"/runs/{newer}"))
+    client.delete(f"/v1/pins/{pinned}")
+    assert "pinned" not in text(client.get(f"/runs/{newer}"))
+
+
+def test_a_winner_is_called_ruled_out_only_when_it_is(client, store):
+    # b wins its tie with a. Without a, c ties with b and needs less workspace still.
+    tied = [("a", 100, 30), ("b", 100.9, 20), ("c", 101.5, 10)]
+    run_id = add(store, profiles=[profile(name, us, "ok", size, OLD) for name, us, size in tied])
+    client.post("/v1/bans", json={"pattern": "a"})
+    assert "rules out" not in text(client.get(f"/runs/{run_id}"))
+    client.post("/v1/bans", json={"pattern": "b"})
+    shown = text(client.get(f"/runs/{run_id}"))
+    assert "rules out this run's winner. The best that remains is c" in shown
+
+
 @pytest.mark.parametrize("elapsed_us", [1e-3, 1e12])
 def test_extreme_and_winnerless_runs_can_be_shown(client, store, elapsed_us):
     huge = profile("a", elapsed_us, workspace_bytes=2**63 - 1, environment=OLD)

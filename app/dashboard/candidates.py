@@ -123,7 +123,8 @@ def _bar(
         whisker=whisker,
         time=duration(elapsed),
         spread="" if spread is None else duration(spread),
-        relative=times(elapsed / time_of(winner)) if winner else "",
+        # Rounded first as a stored speed-up is, or the baseline would show two different figures.
+        relative=times(round(elapsed / time_of(winner), 3)) if winner else "",
         workspace=size(profile.workspace_bytes),
         nondeterministic=profile.deterministic is False,
         reason=profile.reason or "",

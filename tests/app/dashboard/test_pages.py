@@ -61,6 +61,12 @@ def test_a_run_explains_its_winner_and_the_rest(client, store):
     assert "GB/s 1.31" in shown
 
 
+def test_the_baselines_bar_and_tile_show_one_figure(client, store):
+    profiles = [profile("direct", 100.52, environment=OLD), profile("im2col", 100, environment=OLD)]
+    shown = text(client.get(f"/runs/{add(store, profiles=profiles)}"))
+    assert re.findall(r"(?:heuristic|baseline 100.5 µs) (\d\.\d+)", shown) == ["1.00", "1.00"]
+
+
 def test_every_run_of_a_key_shows_its_pin(client, store):
     pinned, newer, other_pass = add(store), add(store), add(store, pass_="backward_data")
     client.post("/v1/pins", json={"run_id": pinned, "algorithm": "direct"})

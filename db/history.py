@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from convtune.db.database import Database
 from convtune.db.packing import unpack
@@ -39,6 +39,13 @@ def _printable(text: str) -> str:
     return text
 
 
+def _not_a_bare_date(typed: object) -> object:
+    # It would be read as seconds since 1970, and select everything or nothing without a word.
+    if isinstance(typed, str) and re.fullmatch(r"\d{1,8}(\.\d*)?", typed.strip()):
+        raise ValueError("write a date as YYYY-MM-DD")
+    return typed
+
+
 def _in_utc(moment: datetime) -> datetime:
     if not 1970 <= moment.year < 9999:
         raise ValueError("the year must be from 1970 to 9998")
@@ -47,7 +54,7 @@ def _in_utc(moment: datetime) -> datetime:
 
 Text = Annotated[str, Field(max_length=500), AfterValidator(_printable)]
 """Users' text, fit to be stored."""
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Moment = Annotated[datetime, BeforeValidator(_not_a_bare_date), AfterValidator(_in_utc)]
 SortKey = Literal[
     "started_at",
     "id",

@@ -146,6 +146,8 @@ def test_csv_holds_the_selection_and_no_formula(client, store):
         ("/tune?run=x", 404, "no run x"),
         ("/?environment=x", 404, "no runs are stored"),
         ("/history?since=soon", 422, "valid date"),
+        ("/history?since=2026", 422, "YYYY-MM-DD"),
+        ("/history?until=20260131", 422, "YYYY-MM-DD"),
         ("/history?label=%00", 422, "control character"),
         ("/history?colour=red", 422, "colour: unknown field"),
         ("/history?label=' OR 1=1 --", 200, "No run matches"),

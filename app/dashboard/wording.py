@@ -60,6 +60,11 @@ def spaced(name: str) -> str:
     return name.replace("_", " ")
 
 
+def titled(label: str | None, fallback: str) -> str:
+    """A blank label would leave a link with nothing to click."""
+    return (label or "").strip() or fallback
+
+
 def kind_name(kind: str | None) -> str:
     return _KINDS.get(kind, kind) if kind else "no winner"
 
@@ -84,6 +89,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "thousands": "{:,}".format,
     "moment": moment,
     "spaced": spaced,
+    "titled": titled,
     "kind_name": kind_name,
     "size": size,
     "named": named,

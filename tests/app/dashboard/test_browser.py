@@ -92,6 +92,16 @@ def test_filtering_sorting_and_opening_a_run(page, store):
     expect(page.locator("tr.baseline")).to_contain_text("direct")
 
 
+def test_an_odd_label_neither_hides_its_link_nor_reorders_its_row(page, store):
+    blank = add(store, "  ")
+    add(store, "a\N{RIGHT-TO-LEFT OVERRIDE}bc", 2)
+    page.goto("/history")
+    label, pass_ = (page.locator(f"td {part}").first.bounding_box() for part in ("a", "span"))
+    assert label["x"] + label["width"] <= pass_["x"]
+    page.get_by_role("link", name=f"Run {blank}").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Run {blank}")
+
+
 def test_comparing(page, store):
     add_upgrade(store)
     page.goto("/compare")

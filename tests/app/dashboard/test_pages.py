@@ -4,17 +4,19 @@ import io
 import json
 import re
 import shlex
+from datetime import timedelta
 
 import pytest
 
 from convtune.app.commands.example import EXAMPLE
 from convtune.app.exports import read_export
+from convtune.db.pruning import prune
 from convtune.tuner.algorithm import KernelAlgorithm
 from convtune.tuner.classic import classic_algorithms
 from convtune.tuner.problem import Pass
 from convtune.tuner.results import ProfileResult, Status
 from tests.app.dashboard.seeds import MARKUP, NEW, OLD, add, add_upgrade
-from tests.made_up_runs import profile
+from tests.made_up_runs import EPOCH, profile
 
 FORM = {"input": "1,4,8,8", "filter": "4,4,3,3", "passes": "forward"}
 
@@ -46,6 +48,26 @@ def test_the_overview_counts_each_key_once_and_puts_gains_over_cudnn_first(clien
         "own kernel",
         "better engine",
     ]
+
+
+def test_the_overview_follows_other_writers_older_runs_and_a_prune(client, store):
+    def store_on(day, speedup):
+        profiles = [profile(*timing, environment=OLD) for timing in [("direct", speedup), ("b", 1)]]
+        add(store, profiles=profiles, started_at=EPOCH + timedelta(day))
+
+    def figures():
+        return re.search(
+            r"(\d+) runs? Over cuDNN's heuristic (\d+)", text(client.get("/"))
+        ).groups()
+
+    store_on(1, 2)
+    assert figures() == ("1", "2")
+    store_on(0, 5)
+    assert figures() == ("2", "2")
+    # One goes and one comes, so the store holds as many as before.
+    assert prune(store.database, EPOCH + timedelta(9)).runs == 1
+    store_on(2, 3)
+    assert figures() == ("2", "3")
 
 
 def test_a_run_explains_its_winner_and_the_rest(client, store):

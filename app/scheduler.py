@@ -1,7 +1,6 @@
 """One thread per device, which claims jobs, tunes them and stores the runs."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from convtune.db.errors import StoreError
 from convtune.db.jobs import Job, Jobs
 from convtune.db.packing import pack
 from convtune.tuner.errors import ConvtuneError, DeviceBusyError, InvalidInputError, TuningError
-from convtune.tuner.results import Run, Status
+from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.tuning import Tuner
 
@@ -26,8 +25,6 @@ LEASE_S = 10.0
 _POLL_S = 0.5
 _BUSY_DELAY_S = 5.0
 _LONGEST_BUSY_DELAY_S = 60.0
-# How the tuner words the signals that no candidate raises by itself.
-_KILLS = tuple(f"crashed ({signal.strsignal(each)})" for each in (signal.SIGKILL, signal.SIGTERM))
 
 
 class Scheduler:
@@ -122,9 +119,7 @@ class Scheduler:
             try:
                 run = attempt(lease)
             except TuningError:
-                run = None
-            # A worker that was killed from outside says nothing against the job or a candidate.
-            if run is None or _blames_a_kill(run):
+                # A worker that was killed from outside says nothing against the job.
                 run = attempt(lease)
             self._tuned_at = time.monotonic()
             if self.manners.end():
@@ -166,10 +161,3 @@ class Scheduler:
             self._release_if_idle()
             if self._stopping.wait(self._poll_s):
                 return None
-
-
-def _blames_a_kill(run: Run) -> bool:
-    return any(
-        profile.status is Status.FAILED and (profile.reason or "").endswith(_KILLS)
-        for profile in run.profiles
-    )

@@ -18,6 +18,10 @@ class WorkerCrashedError(WorkerLostError):
     """The worker died, which a build in the background may also have caused."""
 
 
+class WorkerKilledError(WorkerCrashedError):
+    """The worker got a signal that no candidate raises by itself, such as the OOM killer's."""
+
+
 @dataclass(frozen=True)
 class Built:
     """What is known of a candidate before it has run."""

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Candidate
-from convtune.tuner.bench import Built, WorkerLostError
+from convtune.tuner.bench import Built, WorkerKilledError, WorkerLostError
 from convtune.tuner.devices import check_tunable, open_backend
 from convtune.tuner.effort import BUDGETS, Effort
 from convtune.tuner.environment import BackendName, Device
@@ -202,12 +202,16 @@ class _WorkerBench:
                 return  # The run is complete, and the worker's exit freed its memory.
 
     def _call(self, method: Callable[..., R], *args: Any, timeout_s: float) -> R:
-        return self._worker().call(method, *args, timeout_s=timeout_s)
+        try:
+            return self._worker().call(method, *args, timeout_s=timeout_s)
+        except WorkerKilledError:
+            # A kill from outside says nothing against the candidate, unless it happens again.
+            return self._worker().call(method, *args, timeout_s=max(timeout_s, self._timeout_s))
 
     def _on_device(self, method: Callable[..., R], *args: Any, timeout_s: float) -> R:
-        worker = self._worker()
+        self._worker()  # Starting one is not part of the burst.
         start = time.monotonic()
-        result = worker.call(method, *args, timeout_s=timeout_s)
+        result = self._call(method, *args, timeout_s=timeout_s)
         end = time.monotonic()
         self._observer.rest(end - start)
         self._start += time.monotonic() - end

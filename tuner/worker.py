@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from multiprocessing import Pipe
 from typing import Any, TypeVar, cast
 
-from convtune.tuner.bench import WorkerCrashedError, WorkerLostError
+from convtune.tuner.bench import WorkerCrashedError, WorkerKilledError, WorkerLostError
 
 R = TypeVar("R")
 
@@ -64,7 +64,9 @@ class Worker:
                     self._process.wait(1)
             self.stop()
             if value is None:
-                raise WorkerCrashedError(f"the worker crashed ({self._exit_cause()})")
+                killed = self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
+                error = WorkerKilledError if killed else WorkerCrashedError
+                raise error(f"the worker crashed ({self._exit_cause()})")
             raise WorkerLostError(value)
         return cast(R, value)
 

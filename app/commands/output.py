@@ -9,7 +9,18 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, as the API g
 
 Row = Sequence[str]
 
-_RIGHT_ALIGNED = {"Run", "Time", "Spread", "Workspace", "vs heuristic", "vs cuDNN", "Faults"}
+_RIGHT_ALIGNED = {
+    "Run",
+    "Time",
+    "Spread",
+    "Workspace",
+    "vs heuristic",
+    "vs cuDNN",
+    "Faults",
+    "Before",
+    "After",
+    "Change",
+}
 
 
 def print_table(headers: Row, sections: Iterable[tuple[str, Sequence[Row]]]) -> None:

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from convtune.app.answers import PassResult
-from convtune.db.packing import was_banned
 from convtune.db.runs import RunHead, Runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.results import Run
-from convtune.tuner.rules import Rules
+from convtune.tuner.rules import Rules, was_banned
 from convtune.tuner.selection import Limits, Selection, fastest, select
 
 _log = logging.getLogger("convtune.selection")

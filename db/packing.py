@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from convtune.db.errors import StoreError
 from convtune.tuner.environment import Environment
-from convtune.tuner.results import ProfileResult, Run, Status
-from convtune.tuner.rules import Rules
+from convtune.tuner.results import Run, Status
+from convtune.tuner.rules import Rules, was_banned
 from convtune.tuner.selection import Limits, select
 
 _FAST_COMPRESSION = 3
@@ -63,11 +63,6 @@ def pack(run: Run, label: str | None = None, *, imported: bool = False) -> Packe
     kept = tuple(p for p in run.profiles if p.is_valid or was_banned(p))
     finalists = run.model_copy(update={"profiles": kept})
     return PackedRun(run.environment, summary, _compress(finalists), _compress(run))
-
-
-def was_banned(profile: ProfileResult) -> bool:
-    """A ban kept it from being tried, so the run is out of date once that ban is lifted."""
-    return profile.status is Status.SKIPPED and (profile.reason or "").startswith("banned ")
 
 
 def unpack(run_id: int, document: bytes) -> Run:

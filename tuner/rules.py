@@ -12,11 +12,14 @@ from convtune.tuner.environment import CPU_ENVIRONMENT, Version
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.record import Record
+from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.spelling import DType
 
 NEWEST_CUDNN: Version = (9, 24, 0)
 """Whose rules are shown when no cuDNN is loaded and none is named."""
 
+# Stored runs are recognised by this start of a reason, so it must never change.
+_BANNED = "banned "
 _OPEN_ENDED: Version = (1000, 0, 0)
 _PYTORCH = "PyTorch, aten/src/ATen/native/cudnn/Conv_v8.cpp"
 _XLA_ERRATA = "XLA, stream_executor/cuda/cuda_dnn.cc"
@@ -165,6 +168,11 @@ RULES = (
 )
 
 
+def was_banned(profile: ProfileResult) -> bool:
+    """A ban kept it from being tried, so the run is out of date once that ban is lifted."""
+    return profile.status is Status.SKIPPED and (profile.reason or "").startswith(_BANNED)
+
+
 class ClassicListing(Record):
     """A classic algorithm, and whether the rules keep it from being tried."""
 
@@ -188,7 +196,7 @@ class Rules:
         """Why the algorithm must not be used, or None if it may be."""
         for pattern in self.bans:
             if fnmatchcase(algorithm.name, pattern):
-                return f"banned by the pattern {pattern!r}"
+                return f"{_BANNED}by the pattern {pattern!r}"
         if cudnn is None:
             return None
         if self.winograd is WinogradMode.OFF and _is_winograd_nonfused(geometry, algorithm):

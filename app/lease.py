@@ -7,7 +7,7 @@ from typing import Self
 
 from convtune.db.errors import StoreError
 from convtune.db.jobs import Job, Jobs
-from convtune.tuner.search import Progress
+from convtune.tuner.trials import Progress
 from convtune.tuner.tuning import Observer
 
 _LONGEST_BEAT_S = 0.5

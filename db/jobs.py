@@ -17,7 +17,7 @@ from convtune.db.tables import JOB_IS_ACTIVE, current_runs, jobs, runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Device
 from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.search import Progress
+from convtune.tuner.trials import Progress
 
 MAX_QUEUE = 10_000
 _IDS_PER_QUERY = 500

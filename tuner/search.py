@@ -15,8 +15,6 @@ from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.selection import Limits, time_of
 from convtune.tuner.trials import Progress, Trials
 
-__all__ = ["Progress", "Search"]
-
 _UNEXPLAINED_LOSSES = 3
 _TIGHTEST = Limits(max_workspace_bytes=0, deterministic=True)
 

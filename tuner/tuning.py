@@ -20,7 +20,8 @@ from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.profiler import BackendFactory, MemoryPolicy, Profiler
 from convtune.tuner.results import ProfileResult, Run
 from convtune.tuner.rules import Rules
-from convtune.tuner.search import Progress, Search
+from convtune.tuner.search import Search
+from convtune.tuner.trials import Progress
 from convtune.tuner.worker import Worker
 
 R = TypeVar("R")

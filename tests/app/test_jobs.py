@@ -13,7 +13,7 @@ from convtune.tuner.errors import DeviceBusyError, InvalidInputError, TuningErro
 from convtune.tuner.problem import Pass
 from convtune.tuner.profiler import Profiler
 from convtune.tuner.rules import Rules
-from convtune.tuner.search import Progress
+from convtune.tuner.trials import Progress
 from convtune.tuner.tuning import Tuner
 from convtune.tuner.worker import Worker
 from tests.app.conftest import ScriptedTuner

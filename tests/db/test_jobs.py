@@ -10,7 +10,7 @@ from convtune.db.tables import jobs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import CPU_ENVIRONMENT, Device
 from convtune.tuner.problem import Pass
-from convtune.tuner.search import Progress
+from convtune.tuner.trials import Progress
 from tests.made_up_runs import GPU, PROBLEM, make_run
 
 LONG, EXPIRED = 600, -1

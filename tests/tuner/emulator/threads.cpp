@@ -1,0 +1,116 @@
+#include "threads.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+Index threadIdx, blockIdx, blockDim, gridDim;
+unsigned char* block_memory;
+
+enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE };
+const unsigned MOST_THREADS = 1024, STACK_BYTES = 1 << 17;
+
+// The built-in jumps make no system call, which swapcontext does.
+static struct { void* place[5]; State state; bool started; unsigned turn; } threads[MOST_THREADS];
+static void* scheduler[5];
+static Entry current;
+static void* arguments[4];
+static Offer offers[2][MOST_THREADS];
+
+static void fail(const char* why) {
+  fprintf(stderr, "block %u: %s\n", blockIdx.x, why);
+  exit(1);
+}
+
+__attribute__((noinline)) static void jump(void** place) { __builtin_longjmp(place, 1); }
+
+__attribute__((noinline)) static void pause_as(State state) {
+  threads[threadIdx.x].state = state;
+  if (!__builtin_setjmp(threads[threadIdx.x].place)) jump(scheduler);
+}
+
+static void thread_main() {
+  for (;;) {
+    current(arguments[0], arguments[1], arguments[2], arguments[3]);
+    pause_as(DONE);
+  }
+}
+
+__attribute__((noinline)) static void resume(unsigned thread) {
+  static ucontext_t context;
+  threadIdx.x = thread;
+  if (__builtin_setjmp(scheduler)) return;
+  if (threads[thread].started) jump(threads[thread].place);
+  threads[thread].started = true;
+  getcontext(&context);
+  context.uc_stack = {malloc(STACK_BYTES), 0, STACK_BYTES};
+  makecontext(&context, thread_main, 0);
+  setcontext(&context);
+}
+
+void __syncthreads() { pause_as(AT_BLOCK_BARRIER); }
+void __syncwarp() { pause_as(AT_WARP_BARRIER); }
+
+const Offer* exchange(const Offer& mine) {
+  Offer* all = offers[threads[threadIdx.x].turn++ % 2];
+  all[threadIdx.x] = mine;
+  __syncwarp();
+  return all + threadIdx.x / 32 * 32;
+}
+
+static void run_warp(unsigned first, unsigned end) {
+  for (;;) {
+    unsigned waiting = 0;
+    for (unsigned t = first; t < end; ++t) {
+      if (threads[t].state != DONE) resume(t);
+      waiting += threads[t].state == AT_WARP_BARRIER;
+    }
+    if (!waiting) return;
+    if (waiting != 32) fail("only some lanes reached an instruction of the whole warp");
+  }
+}
+
+static void run_block() {
+  unsigned warps = (blockDim.x + 31) / 32, waiting;
+  for (unsigned t = 0; t < blockDim.x; ++t) threads[t].state = READY, threads[t].turn = 0;
+  do {
+    // Each warp runs as far as it can, in alternating order, so that a missing barrier shows.
+    for (unsigned i = 0; i < warps; ++i) {
+      unsigned first = 32 * (blockIdx.x % 2 ? warps - 1 - i : i);
+      run_warp(first, first + 32 < blockDim.x ? first + 32 : blockDim.x);
+    }
+    waiting = 0;
+    for (unsigned t = 0; t < blockDim.x; ++t) waiting += threads[t].state == AT_BLOCK_BARRIER;
+    if (waiting && waiting != blockDim.x) fail("only some threads reached a barrier");
+  } while (waiting);
+}
+
+void launch(Entry entry, unsigned blocks, unsigned count, unsigned shared_bytes) {
+  if (!blocks || !count || count > MOST_THREADS) fail("no GPU accepts this launch");
+  current = entry, gridDim.x = blocks, blockDim.x = count;
+  block_memory = (unsigned char*)malloc(shared_bytes);
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    memset(block_memory, 0xff, shared_bytes);
+    run_block();
+  }
+  free(block_memory);
+}
+
+// Arguments: four pairs of a buffer's number and an offset, then each buffer's file.
+int main(int argc, char** argv) {
+  char* buffers[8];
+  long sizes[8];
+  for (int i = 0; i < argc - 9; ++i) {
+    FILE* file = fopen(argv[9 + i], "rb");
+    fseek(file, 0, SEEK_END), sizes[i] = ftell(file), rewind(file);
+    buffers[i] = (char*)malloc(sizes[i]);
+    fread(buffers[i], 1, sizes[i], file), fclose(file);
+  }
+  for (int i = 0; i < 4; ++i) arguments[i] = buffers[atoi(argv[1 + 2 * i])] + atol(argv[2 + 2 * i]);
+  run_stages();
+  for (int i = 0; i < argc - 9; ++i) {
+    FILE* file = fopen(argv[9 + i], "wb");
+    fwrite(buffers[i], 1, sizes[i], file), fclose(file);
+  }
+}

@@ -1,0 +1,16 @@
+// A block's threads as coroutines, which take turns from one barrier to the next.
+
+struct Index { unsigned x; };
+extern Index threadIdx, blockIdx, blockDim, gridDim;
+extern unsigned char* block_memory;
+
+typedef void (*Entry)(void*, void*, void*, void*);
+void launch(Entry entry, unsigned blocks, unsigned threads, unsigned shared_bytes);
+void run_stages();
+
+void __syncthreads();
+void __syncwarp();
+
+// Every lane offers 32 bytes, and gets those of all its warp's lanes.
+struct Offer { unsigned word[8]; };
+const Offer* exchange(const Offer& mine);

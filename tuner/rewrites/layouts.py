@@ -1,0 +1,60 @@
+"""A layer run in the other layout."""
+
+import math
+from dataclasses import replace
+
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.rewrites.links import Link, Links, Restatement, whole, window
+from convtune.tuner.rewrites.rewrite import (
+    Offers,
+    Rewrite,
+    is_depthwise,
+    require,
+    taps,
+    vector_channels,
+)
+from convtune.tuner.spelling import Layout
+
+_LEAST_PLANAR_TAPS = 81
+"""Depthwise filters this large are bound by arithmetic, which is cheaper within a plane."""
+
+
+def relaid(g: Geometry, layout: Layout) -> Restatement:
+    """In that layout, with uneven padding made real: cuDNN's fast engines want it even."""
+    sizes, pads, positions = [], [], []
+    for size, before, after in zip(g.x[2:], g.pad_before, g.pad_after, strict=True):
+        pads.append(max(min(before, after), 0))
+        sizes.append(size + before + after - 2 * pads[-1])
+        positions.append(window(size, sizes[-1], pads[-1] - before))
+    inner = replace(g, x=(*g.x[:2], *sizes), pad_before=tuple(pads), layout=layout)
+    x = Link.between(*whole(g.x[:2]), *positions)
+    w, y = (Link.between(*whole(shape)) for shape in (g.w, g.y))
+    return Restatement(inner, [Links(x, w, y)])
+
+
+def _to_last(g: Geometry) -> Restatement:
+    require(g.layout is Layout.CHANNELS_FIRST, "the layout must be channels first")
+    return relaid(g, Layout.CHANNELS_LAST)
+
+
+def _to_first(g: Geometry) -> Restatement:
+    require(g.layout is Layout.CHANNELS_LAST, "the layout must be channels last")
+    return relaid(g, Layout.CHANNELS_FIRST)
+
+
+def _offers_last(g: Geometry) -> Offers:
+    if g.layout is Layout.CHANNELS_LAST:
+        return
+    aligned_planes = math.prod(g.y[2:]) % vector_channels(g) == 0
+    as_fast_already = taps(g) == 1 and g.groups == 1 and aligned_planes
+    if not as_fast_already:
+        yield {}
+
+
+def _offers_first(g: Geometry) -> Offers:
+    if g.layout is Layout.CHANNELS_LAST and is_depthwise(g) and taps(g) >= _LEAST_PLANAR_TAPS:
+        yield {}
+
+
+CHANNELS_LAST = Rewrite("channels_last", _to_last, _offers_last)
+CHANNELS_FIRST = Rewrite("channels_first", _to_first, _offers_first)

@@ -1,0 +1,43 @@
+"""Odd channel counts padded with zeros to what tensor cores want, in channels last."""
+
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.rewrites.layouts import relaid
+from convtune.tuner.rewrites.links import Links, Restatement, digit, resized
+from convtune.tuner.rewrites.rewrite import (
+    Offers,
+    Rewrite,
+    group_channels,
+    require,
+    round_up,
+    vector_channels,
+)
+from convtune.tuner.spelling import DType, Layout
+
+
+def restate(g: Geometry, multiple: int) -> Restatement:
+    inputs, outputs = group_channels(g)
+    require(inputs % multiple or outputs % multiple, "a channel count must need padding")
+    wide_inputs, wide_outputs = round_up(inputs, multiple), round_up(outputs, multiple)
+    plain, [(x, w, y)] = relaid(g, Layout.CHANNELS_LAST)
+    group, c, k = digit(g.groups), digit(wide_inputs), digit(wide_outputs)
+    input_ = (group * inputs + c, group * wide_inputs + c)
+    output = (group * outputs + k, group * wide_outputs + k)
+    links = Links(
+        x.along(1, *input_).where_outer(c, inputs),
+        w.along(0, *output).along(1, c, c).where_outer(k, outputs),
+        y.along(1, *output).where_outer(k, outputs),
+    )
+    inner = resized(plain, g.groups, wide_inputs, wide_outputs, plain.x[2:], g.w[2:], g.y[2:])
+    return Restatement(inner, [links])
+
+
+def offers(g: Geometry) -> Offers:
+    multiple, counts = vector_channels(g), group_channels(g)
+    on_tensor_cores = g.tf32 or g.dtype is not DType.FLOAT32
+    # Small groups are better merged.
+    large = g.groups == 1 or min(counts) > multiple
+    if on_tensor_cores and large and any(count % multiple for count in counts):
+        yield {"multiple": multiple}
+
+
+REWRITE = Rewrite("pad_channels", restate, offers, {"multiple": (4, 8, 16, 32)})

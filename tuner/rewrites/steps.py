@@ -1,0 +1,92 @@
+"""What a rewrite does, as plain data that NumPy and the GPU both run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from convtune.tuner.geometry import Geometry, Sizes
+
+VECTOR_BYTES = 16
+"""Every place is aligned to this, as the caller's buffers are."""
+
+
+class Buffer(IntEnum):
+    """In the order of `Addresses`."""
+
+    FIRST = 0
+    SECOND = 1
+    OUT = 2
+    TEMPORARY = 3
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    offset_bytes: int
+
+
+class Affine(NamedTuple):
+    """`origin + sum(stride * digit)`, over the digits of a move."""
+
+    origin: int
+    strides: Sizes
+
+    def extremes(self, sizes: Sequence[int]) -> tuple[int, int]:
+        reaches = [stride * (size - 1) for stride, size in zip(self.strides, sizes, strict=True)]
+        least = self.origin + sum(reach for reach in reaches if reach < 0)
+        return least, least + sum(map(abs, reaches))
+
+
+class Bound(NamedTuple):
+    """Holds where `0 <= value < limit`."""
+
+    value: Affine
+    limit: int
+
+
+class Access(NamedTuple):
+    """One side of a move. Offsets count elements from `place`."""
+
+    place: Place
+    offset: Affine
+    bounds: tuple[Bound, ...]
+    elements: int
+    """Every offset within the bounds is below this, and all below it is in the buffer."""
+
+
+@dataclass(frozen=True)
+class Move:
+    """Copies one element for each value of the digits, which count from 0 to `sizes`.
+
+    A read outside the source's bounds gives zero; a write outside the target's is skipped.
+    """
+
+    sizes: Sizes
+    source: Access
+    target: Access
+    summands: int = 1
+    """This many sources, `summand_stride` elements apart, are added in at least float32."""
+    summand_stride: int = 0
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One or two moves that may run at once."""
+
+    moves: tuple[Move, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs the inner problem on these buffers, in the order of its `shapes`."""
+
+    places: tuple[Place, Place, Place]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    inner: Geometry
+    steps: tuple[Transfer | Call, ...]
+    temporary_bytes: int
+    moved_bytes: int
+    """Read plus written by the moves."""

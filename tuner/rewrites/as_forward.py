@@ -4,9 +4,10 @@ import math
 
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
+from convtune.tuner.rewrites.layouts import prefers_planes
 from convtune.tuner.rewrites.links import Restatement
 from convtune.tuner.rewrites.phases import Phases, fold
-from convtune.tuner.rewrites.rewrite import Offers, Rewrite, require, taps
+from convtune.tuner.rewrites.rewrite import Offers, Rewrite, is_depthwise, require, taps
 from convtune.tuner.spelling import Layout
 
 
@@ -21,7 +22,11 @@ def offers(g: Geometry) -> Offers:
     if g.direction is not Pass.BACKWARD_DATA or max(g.stride) > 1 or taps(g) == 1:
         return
     # Channels first has to move the filter anyway; otherwise that must be the lesser part.
-    if g.layout is Layout.CHANNELS_FIRST or 4 * math.prod(g.w) <= math.prod(g.x) + math.prod(g.y):
+    if g.layout is Layout.CHANNELS_FIRST:
+        worthwhile = not is_depthwise(g)
+    else:
+        worthwhile = 4 * math.prod(g.w) <= math.prod(g.x) + math.prod(g.y)
+    if worthwhile and not prefers_planes(g):
         yield {}
 
 

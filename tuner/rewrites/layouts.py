@@ -16,7 +16,11 @@ from convtune.tuner.rewrites.rewrite import (
 from convtune.tuner.spelling import Layout
 
 _LEAST_PLANAR_TAPS = 81
-"""Depthwise filters this large are bound by arithmetic, which is cheaper within a plane."""
+
+
+def prefers_planes(g: Geometry) -> bool:
+    """A large depthwise filter is bound by arithmetic, which is cheaper within a plane."""
+    return is_depthwise(g) and taps(g) >= _LEAST_PLANAR_TAPS
 
 
 def relaid(g: Geometry, layout: Layout) -> Restatement:
@@ -45,14 +49,16 @@ def _to_first(g: Geometry) -> Restatement:
 def _offers_last(g: Geometry) -> Offers:
     if g.layout is Layout.CHANNELS_LAST:
         return
-    aligned_planes = math.prod(g.y[2:]) % vector_channels(g) == 0
-    as_fast_already = taps(g) == 1 and g.groups == 1 and aligned_planes
-    if not as_fast_already:
+    if g.groups == 1 and all(k <= step for k, step in zip(g.w[2:], g.stride, strict=True)):
+        # Strided, it is gathered into a 1x1; and that is as fast here, in planes of whole vectors.
+        if max(g.stride) == 1 and math.prod(g.y[2:]) % vector_channels(g):
+            yield {}
+    elif not prefers_planes(g):
         yield {}
 
 
 def _offers_first(g: Geometry) -> Offers:
-    if g.layout is Layout.CHANNELS_LAST and is_depthwise(g) and taps(g) >= _LEAST_PLANAR_TAPS:
+    if g.layout is Layout.CHANNELS_LAST and prefers_planes(g):
         yield {}
 
 

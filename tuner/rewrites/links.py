@@ -70,11 +70,11 @@ class Link(NamedTuple):
 
     def along(self, axis: int, outer: Index, inner: Index) -> Self:
         """With other indices for one axis."""
-        sides = (
+        first, second = (
             Side((*side.indices[:axis], index, *side.indices[axis + 1 :]), side.limits)
             for side, index in zip(self, (outer, inner), strict=True)
         )
-        return self._make(sides)
+        return self._replace(outer=first, inner=second)
 
     def where_outer(self, index: Index, limit: int) -> Self:
         """The outer element exists only where `0 <= index < limit`."""

@@ -1,6 +1,7 @@
 """Odd channel counts padded with zeros to what tensor cores want, in channels last."""
 
 from convtune.tuner.geometry import Geometry
+from convtune.tuner.rewrites import space_to_depth
 from convtune.tuner.rewrites.layouts import relaid
 from convtune.tuner.rewrites.links import Links, Restatement, digit, resized
 from convtune.tuner.rewrites.rewrite import (
@@ -34,7 +35,9 @@ def restate(g: Geometry, multiple: int) -> Restatement:
 def offers(g: Geometry) -> Offers:
     multiple, counts = vector_channels(g), group_channels(g)
     on_tensor_cores = g.tf32 or g.dtype is not DType.FLOAT32
-    # Small groups are better merged.
+    # Space-to-depth pads as well, with fewer zeros; and small groups are better merged.
+    if any(space_to_depth.offers(g)):
+        return
     large = g.groups == 1 or min(counts) > multiple
     if on_tensor_cores and large and any(count % multiple for count in counts):
         yield {"multiple": multiple}

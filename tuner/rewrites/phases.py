@@ -3,7 +3,9 @@
 A phase is the part of an axis that every `count`-th tap reads.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -118,16 +120,17 @@ class _Depth:
     """The inner channels of a group: an outer channel and a phase of each axis, then padding."""
 
     def __init__(self, g: Geometry, counts: list[int], multiple: int) -> None:
-        area, inputs = math.prod(counts), g.w[1]
-        self.size = round_up(inputs * area, multiple)
-        # In the order of the caller's memory, so that runs stay contiguous.
-        self._channel_at = len(counts) if g.layout is Layout.CHANNELS_LAST else 0
-        self._real = [*counts[: self._channel_at], inputs, *counts[self._channel_at :]]
-        self._padded = list(self._real)
-        # Padding each phase alike keeps the digits powers of two, which suits wide stores.
-        outermost = next((at for at, size in enumerate(self._real) if size > 1), 0)
-        at = self._channel_at if self.size % area == 0 else outermost
-        self._padded[at] = ceil_div(self.size, math.prod(self._real) // self._real[at])
+        inputs = g.w[1]
+        self.size = round_up(inputs * math.prod(counts), multiple)
+        # The order of the caller's memory keeps runs contiguous, and so wins a tie.
+        places = [len(counts), 0] if g.layout is Layout.CHANNELS_LAST else [0]
+        if self.size == inputs * math.prod(counts):
+            del places[1:]
+        orders = ((at, [*counts[:at], inputs, *counts[at:]]) for at in places)
+        self._channel_at, self._real, self._padded = max(
+            ((at, real, padded) for at, real in orders for padded in _paddings(real, self.size)),
+            key=lambda option: _store_width(option[2], multiple),
+        )
 
     def digits(self, periods: list[int] | None = None) -> _DepthDigits:
         """Over every inner channel; or, given `periods`, over every phase, in use or not."""
@@ -138,6 +141,24 @@ class _Depth:
         inner = flattened(pair for pair in zip(indices, self._padded, strict=True) if pair[1] > 1)
         limits = list(zip(indices, self._real, strict=True))
         return _DepthDigits(indices[at], indices[:at] + indices[at + 1 :], inner, limits)
+
+
+def _paddings(real: list[int], size: int) -> Iterator[list[int]]:
+    """Digits that reach `size`: the outermost run on, or some rounded up to fill it exactly."""
+    at = next((at for at, own in enumerate(real) if own > 1), 0)
+    yield [*real[:at], ceil_div(size, math.prod(real[at + 1 :])), *real[at + 1 :]]
+    rounded = (sorted({round_up(own, step) for step in (1, 2, 4, 8)}) for own in real)
+    yield from (list(sizes) for sizes in itertools.product(*rounded) if math.prod(sizes) == size)
+
+
+def _store_width(sizes: list[int], widest: int) -> int:
+    """The move kernel builds a vector from the innermost digits, while they are powers of two."""
+    width = 1
+    for size in reversed(sizes):
+        width *= math.gcd(size, widest)
+        if widest % size:
+            break
+    return min(width, widest)
 
 
 def _image_link(g: Geometry, axes: list[Phases], depth: _Depth, margins: list[int]) -> Link:

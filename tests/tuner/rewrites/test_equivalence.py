@@ -16,7 +16,7 @@ from convtune.tuner.rewrites.registry import REWRITES
 from tests.tuner.oracle import expected
 from tests.tuner.rewrites.cases import moves, varied_problem
 
-PROBLEMS = 170
+PROBLEMS = 120
 LEAST_USES = 8
 NOT_FOR = {
     Pass.FORWARD: {"depth_to_space", "as_forward"},

@@ -1,0 +1,113 @@
+"""The move kernel, in the emulator, against the NumPy runner."""
+
+import math
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.kernels.move import TILE_BYTES, launches
+from convtune.tuner.problem import Pass
+from convtune.tuner.rewrites import Buffer, Choice, Place, Transfer, choices, every_choice, recipe
+from convtune.tuner.rewrites.numpy_runner import run_move
+from convtune.tuner.rewrites.steps import Affine, Bound
+from tests.tuner.emulator import emulate
+from tests.tuner.nvrtc import compile_log
+from tests.tuner.rewrites.cases import geometry, varied_problem
+
+
+def transfers(g, choice):
+    return [step for step in recipe(g, choice).steps if isinstance(step, Transfer)]
+
+
+def assert_kernel_matches(step, dtype, tile_bytes):
+    """Each side has a buffer of its own, with no slack, so that any overrun is caught."""
+    numbers, buffers, moves = np.random.default_rng(0), [], []
+    for move in step.moves:
+        elements = move.source.elements + (move.summands - 1) * move.summand_stride
+        source, target = (
+            side._replace(place=Place(Buffer(len(buffers) + at), 0))
+            for at, side in enumerate((move.source, move.target))
+        )
+        buffers.append(numbers.normal(size=elements).astype(dtype.value))
+        buffers.append(np.full(target.elements, np.nan, dtype.value))
+        moves.append(replace(move, source=source, target=target))
+    wanted = [buffer.copy() for buffer in buffers]
+    for move in moves:
+        run_move(move, wanted[move.source.place.buffer], wanted[move.target.place.buffer])
+    for program, places in launches(Transfer(tuple(moves)), dtype, tile_bytes):
+        emulate(program, buffers, places)
+    for got, right in zip(buffers, wanted, strict=True):
+        np.testing.assert_array_equal(got, right)
+
+
+FOLDED = Choice("space_to_depth", (("axes", 3), ("last", 1)))
+STEM = {"input": [2, 3, 20, 22], "filter": [8, 3, 7, 7], "stride": 2, "padding": 3}
+PATCH = {"input": [2, 3, 32, 48], "filter": [8, 3, 16, 16], "stride": 16, "layout": "NHWC"}
+ODD_PLANES = {"input": [1, 23, 11, 13], "filter": [24, 23, 3, 3], "padding": 1}
+SPARSE = {"input": [3, 8, 500], "filter": [8, 8, 1], "stride": 40}
+SUMMED = Choice("split", (("axis", 0), ("form", 1), ("pieces", 2)))
+
+
+@pytest.mark.parametrize(
+    ("direction", "fields", "choice", "step", "constants"),
+    [
+        ("forward", STEM, FOLDED, 0, {"MOVES": 2, "LANES": (8, 8), "READ_LANES": (1, 1)}),
+        ("backward_data", STEM, Choice("depth_to_space"), 0, {"MOVES": 2}),
+        ("backward_data", STEM, Choice("depth_to_space"), 1, {"LANES": (1,)}),
+        ("forward", PATCH, FOLDED, 0, {"READ_LANES": (8,), "COPIES": (0,)}),
+        ("forward", ODD_PLANES, Choice("channels_last"), 0, {"SOURCE_ELEMENTS": (3289, 4968)}),
+        ("forward", SPARSE, Choice("subsample", (("last", 0),)), 0, {"READ_LANES": (1,)}),
+        ("backward_filter", STEM, SUMMED, -1, {"SUMMANDS": (2,)}),
+    ],
+)
+def test_each_path_of_the_kernel(direction, fields, choice, step, constants):
+    g = geometry(direction, **fields, dtype="float16")
+    transfer = transfers(g, choice)[step]
+    [(program, _)] = launches(transfer, g.dtype)
+    assert constants.items() <= program.constants.items()
+    assert_kernel_matches(transfer, g.dtype, TILE_BYTES)
+    for architecture in ("sm_80", "sm_90"):
+        assert compile_log(program.source(), architecture) == (0, "")
+
+
+def test_random_moves():
+    random, checked = Random(0), 0
+    while checked < 24:
+        g = Geometry.of(varied_problem(random), random.choice(list(Pass)))
+        if steps := transfers(g, random.choice(every_choice(g))):
+            # Small tiles give these small tensors many blocks and ragged edges.
+            assert_kernel_matches(random.choice(steps), g.dtype, random.choice([128, 1024]))
+            checked += 1
+
+
+def test_forms_past_32_bits_do_not_wrap():
+    g = geometry(**ODD_PLANES, dtype="float32")
+    move = transfers(g, Choice("channels_last"))[0].moves[0]
+    # Only the first five channels are read, but in 32 bits all would be.
+    bound = Bound(Affine(0, (2**32, 0)), 5 * 2**32)
+    step = Transfer((replace(move, source=move.source._replace(bounds=(bound,))),))
+    assert_kernel_matches(step, g.dtype, TILE_BYTES)
+
+
+def test_offsets_are_64_bits_only_where_needed():
+    for width, wide in ((500, 0), (1500, 1)):
+        g = geometry(input=[1, 16, 124, 1282, width], filter=[16, 16, 1, 3, 3])
+        [(program, _)] = launches(transfers(g, choices(g)[0])[0], g.dtype)
+        assert program.constants["WIDE"] == wide
+        assert compile_log(program.source(), "sm_90") == (0, "")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("plane", [(56, 56), (28, 28), (14, 14), (7, 7), (33, 33), (1, 2048)])
+def test_transposes_stage_little_more_than_they_move(plane, dtype):
+    g = geometry(input=[64, 256, *plane], filter=[256, 256, 3, 3], padding=1, dtype=dtype)
+    for step in transfers(g, Choice("channels_last")):
+        [(program, _)] = launches(step, g.dtype)
+        staged = np.dot(program.constants["BLOCKS"], program.constants["COPIES"]) * 16
+        moved = sum(math.prod(move.sizes) for move in step.moves) * g.dtype.itemsize
+        assert moved <= staged <= 1.5 * moved
+        assert program.stages[0].blocks >= 256
+        assert program.stages[0].shared_bytes <= 24 * 1024

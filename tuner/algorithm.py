@@ -7,13 +7,17 @@ from pydantic import Field, TypeAdapter, model_validator
 
 from convtune.tuner.environment import EnvironmentId
 from convtune.tuner.errors import InvalidInputError, LoadError
+from convtune.tuner.kernels import DIRECT_NAME
 from convtune.tuner.record import Record, parse
+from convtune.tuner.rewrites import Choice
 
 RUNTIME_COMPILED = "runtime_compiled"
 
 Name = Annotated[str, Field(pattern=r"^[a-z0-9_=+-]{1,400}$")]
 Bounded = Annotated[int, Field(ge=-(2**31), lt=2**31, strict=True)]
 KnobName = Annotated[str, Field(pattern=r"^k[0-9]{1,3}$")]
+Word = Annotated[str, Field(pattern=r"^[a-z][a-z_]{0,39}$")]
+Parameters = Annotated[dict[Word, Bounded], Field(max_length=32)]
 
 
 class _Algorithm(Record):
@@ -22,12 +26,17 @@ class _Algorithm(Record):
     environment: EnvironmentId = Field(description="Where it was checked, and may be launched")
     version: Bounded = Field(default=1, description="The version of its template")
 
+    def version_fault(self, present: int) -> str | None:
+        if self.version == present:
+            return None
+        return (
+            f"{self.name} was tuned with version {self.version} of its template, "
+            f"but this convtune has version {present}; tune the problem again"
+        )
+
     def require_version(self, present: int) -> None:
-        if self.version != present:
-            raise LoadError(
-                f"{self.name} was tuned with version {self.version} of its template, "
-                f"but this convtune has version {present}; tune the problem again"
-            )
+        if fault := self.version_fault(present):
+            raise LoadError(fault)
 
 
 class ClassicAlgorithm(_Algorithm):
@@ -71,10 +80,70 @@ def _engine_name(engine: int, knobs: Mapping[str, int]) -> str:
     return "_".join([f"eng{engine}", *(f"{knob}={knobs[knob]}" for knob in ordered)])
 
 
+def _spelt(stem: str, parameters: Mapping[str, int]) -> str:
+    return "+".join([stem, *(f"{name}={value}" for name, value in sorted(parameters.items()))])
+
+
 class KernelAlgorithm(_Algorithm):
-    """One of convtune's own CUDA kernels."""
+    """One of convtune's own CUDA templates, named with the tile sizes that specialise it."""
 
     kind: Literal["kernel"] = "kernel"
+    parameters: Parameters = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, environment: str, template: str, version: int, setting: Mapping[str, int]) -> Self:
+        name = _spelt(template, setting)
+        return cls(name=name, environment=environment, version=version, parameters=dict(setting))
+
+    @property
+    def template(self) -> str:
+        return self.name.partition("+")[0]
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if self.name != _spelt(self.template, self.parameters):
+            raise InvalidInputError("name", "does not match the parameters")
+        return self
+
+
+InnerAlgorithm = ClassicAlgorithm | EngineAlgorithm | KernelAlgorithm
+
+
+class RewriteAlgorithm(_Algorithm):
+    """The problem restated as another, which `inner` runs. Its name ends with the inner one's."""
+
+    kind: Literal["rewrite"] = "rewrite"
+    rewrite: Word
+    parameters: Parameters = Field(default_factory=dict)
+    inner: Annotated[InnerAlgorithm, Field(discriminator="kind")]
+
+    @classmethod
+    def of(cls, choice: Choice, version: int, inner: InnerAlgorithm) -> Self:
+        parameters = dict(choice.parameters)
+        return cls(
+            name=f"{_spelt(choice.rewrite, parameters)}--{inner.name}",
+            environment=inner.environment,
+            version=version,
+            rewrite=choice.rewrite,
+            parameters=parameters,
+            inner=inner,
+        )
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.rewrite, tuple(sorted(self.parameters.items())))
+
+    @property
+    def outer_name(self) -> str:
+        return _spelt(self.rewrite, self.parameters)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name != f"{self.outer_name}--{self.inner.name}":
+            raise InvalidInputError("name", "does not match the rewrite and its inner algorithm")
+        if self.inner.environment != self.environment:
+            raise InvalidInputError("inner", "is of another environment")
+        return self
 
 
 class CpuAlgorithm(_Algorithm):
@@ -84,7 +153,7 @@ class CpuAlgorithm(_Algorithm):
 
 
 Algorithm = Annotated[
-    ClassicAlgorithm | EngineAlgorithm | KernelAlgorithm | CpuAlgorithm,
+    ClassicAlgorithm | EngineAlgorithm | KernelAlgorithm | RewriteAlgorithm | CpuAlgorithm,
     Field(discriminator="kind"),
 ]
 _ALGORITHM: TypeAdapter[Algorithm] = TypeAdapter(Algorithm)
@@ -99,8 +168,20 @@ def runs_on_cudnn_alone(algorithm: Algorithm) -> bool:
     return isinstance(algorithm, ClassicAlgorithm | EngineAlgorithm)
 
 
+def innermost(algorithm: Algorithm) -> Algorithm:
+    return algorithm.inner if isinstance(algorithm, RewriteAlgorithm) else algorithm
+
+
+def is_generated(algorithm: Algorithm) -> bool:
+    """Whether it has code of ours that is compiled for the shape."""
+    ours = isinstance(algorithm, RewriteAlgorithm | KernelAlgorithm)
+    return ours and algorithm.name != DIRECT_NAME
+
+
 def is_slow_to_build(algorithm: Algorithm) -> bool:
-    return isinstance(algorithm, EngineAlgorithm) and RUNTIME_COMPILED in algorithm.notes
+    if isinstance(algorithm, EngineAlgorithm):
+        return RUNTIME_COMPILED in algorithm.notes
+    return is_generated(algorithm)
 
 
 def is_classic(algorithm: Algorithm) -> bool:

@@ -48,6 +48,9 @@ class Catalogue(Protocol):
 
     def candidates(self) -> list[Candidate]: ...
 
+    def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
+        """Rewrites, and about `count` kernels, that by a cheap estimate could beat that time."""
+
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
         """The algorithms that are one parameter away."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
-SEARCH_VERSION = 1
+SEARCH_VERSION = 2
 """Raise this when the search can find winners that it could not before."""
 
 
@@ -47,6 +47,12 @@ class Budget:
     """It has converged when varying this many configurations in a row gained nothing."""
     compiled_variants: int
     """How many runtime-compiled variants it may build, at half a second of a core each."""
+    shortlist: int
+    """How many generated kernels are compiled at a time. With 0, no rewrite is tried either."""
+    challenge_rounds: int
+    """How often the leading rewrites and kernels are varied, while that gains anything."""
+    challenge_s: float
+    """Until when they are waited for. No round starts after half of it."""
     rounds: int
     """Interleaved samples of each finalist."""
     contenders: int
@@ -64,6 +70,9 @@ BUDGETS = {
         search_s=0,
         patience=0,
         compiled_variants=0,
+        shortlist=0,
+        challenge_rounds=0,
+        challenge_s=0,
         rounds=5,
         contenders=2,
     ),
@@ -73,6 +82,9 @@ BUDGETS = {
         search_s=3.5,
         patience=6,
         compiled_variants=12,
+        shortlist=8,
+        challenge_rounds=2,
+        challenge_s=8,
         rounds=11,
         contenders=4,
     ),
@@ -82,6 +94,9 @@ BUDGETS = {
         search_s=30,
         patience=40,
         compiled_variants=200,
+        shortlist=24,
+        challenge_rounds=8,
+        challenge_s=60,
         rounds=31,
         contenders=8,
     ),

@@ -68,6 +68,11 @@ class Geometry:
         return math.prod(self.y) * math.prod(self.w[1:])
 
     @property
+    def may_use_tensor_cores(self) -> bool:
+        """They would run float32 as TF32."""
+        return self.tf32 or self.dtype is not DType.FLOAT32
+
+    @property
     def pad_after(self) -> Sizes:
         """End padding that gives `y`; negative where the input's end must be cut off.
 

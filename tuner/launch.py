@@ -14,6 +14,7 @@ from convtune.tuner.geometry import Geometry, operand_names
 from convtune.tuner.problem import OPERANDS, Pass, Problem
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.rules import Rules
+from convtune.tuner.versions import version_fault
 
 
 class Launch:
@@ -78,6 +79,8 @@ def load(
             f"{chosen.name} was tuned in environment {chosen.environment}, but this is "
             f"{environment.id} ({environment.describe()}); tune the problem here"
         )
+    if fault := version_fault(chosen):
+        raise LoadError(fault)
     if reason := Rules().objection(geometry, chosen, environment.cudnn_version):
         raise LoadError(f"{chosen.name} is known to be bad: {reason}")
     return Launch(canonical, Pass(pass_), catalogue.build(chosen), gpu)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from convtune.tuner.algorithm import Algorithm, is_slow_to_build
+from convtune.tuner.algorithm import Algorithm, is_generated, is_slow_to_build
 from convtune.tuner.backend import Backend, Candidate, Catalogue, Plan, Replay
 from convtune.tuner.bench import Built
 from convtune.tuner.environment import Device
@@ -72,8 +72,10 @@ class Profiler:
     def __init__(self, factory: BackendFactory, device: Device) -> None:
         self._backend = factory(device)
         self._device = device
-        self._builders = ThreadPoolExecutor(
-            _BUILD_THREADS, initializer=os.nice, initargs=(_BUILD_NICENESS,)
+        # Ours have threads of their own, so that they never queue behind cuDNN's long shots.
+        self._cudnn_builders, self._own_builders = (
+            ThreadPoolExecutor(_BUILD_THREADS, initializer=os.nice, initargs=(_BUILD_NICENESS,))
+            for _ in range(2)
         )
         self._building: dict[str, Future[Plan]] = {}
         self._plans: dict[str, Plan] = {}
@@ -116,6 +118,9 @@ class Profiler:
     def candidates(self) -> list[Candidate]:
         return self._catalogue.candidates()
 
+    def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
+        return self._catalogue.challengers(rival_us, count)
+
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
         return self._catalogue.variants(algorithm)
 
@@ -123,7 +128,8 @@ class Profiler:
         slow = {a.name: a for a in algorithms if is_slow_to_build(a)}
         for name, algorithm in slow.items():
             if name not in self._building:
-                self._building[name] = self._builders.submit(self._catalogue.build, algorithm)
+                builders = self._own_builders if is_generated(algorithm) else self._cudnn_builders
+                self._building[name] = builders.submit(self._catalogue.build, algorithm)
         wait([self._building[name] for name in slow], wait_s)
         done = [a for a in algorithms if a.name not in slow or self._building[a.name].done()]
         return [self._outcome(algorithm) for algorithm in done]

@@ -12,6 +12,7 @@ from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.record import Record
+from convtune.tuner.versions import version_fault
 
 MAX_REASON_CHARS = 500
 _Quantity = Annotated[int, Field(ge=0, lt=2**63)]
@@ -90,5 +91,6 @@ class Run(Record):
 
     @property
     def stale(self) -> bool:
-        """Whether the search has grown since, so that tuning again could find more."""
-        return self.search_version < SEARCH_VERSION
+        """Whether the search has grown or a template changed, so that tuning could find more."""
+        outdated = (version_fault(p.algorithm) for p in self.profiles if p.is_valid)
+        return self.search_version < SEARCH_VERSION or any(outdated)

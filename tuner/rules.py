@@ -1,19 +1,23 @@
 """Known-bad algorithms. The same table is applied when listing and when selecting."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from math import prod
 
-from convtune.tuner.algorithm import Algorithm, ClassicAlgorithm, EngineAlgorithm
+from convtune.tuner.algorithm import Algorithm, ClassicAlgorithm, EngineAlgorithm, RewriteAlgorithm
 from convtune.tuner.classic import CLASSIC_NAMES, WINOGRAD_NONFUSED, classic_algorithms
 from convtune.tuner.environment import CPU_ENVIRONMENT, Version
+from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.record import Record
 from convtune.tuner.results import ProfileResult, Status
+from convtune.tuner.rewrites import Choice, recipe
 from convtune.tuner.spelling import DType
+from convtune.tuner.versions import version_fault
 
 NEWEST_CUDNN: Version = (9, 24, 0)
 """Whose rules are shown when no cuDNN is loaded and none is named."""
@@ -168,6 +172,11 @@ RULES = (
 )
 
 
+@functools.lru_cache(maxsize=4096)
+def _inner_geometry(geometry: Geometry, choice: Choice) -> Geometry:
+    return recipe(geometry, choice).inner
+
+
 def was_banned(profile: ProfileResult) -> bool:
     """A ban kept it from being tried, so the run is out of date once that ban is lifted."""
     return profile.status is Status.SKIPPED and (profile.reason or "").startswith(_BANNED)
@@ -188,7 +197,7 @@ class Rules:
 
     winograd: WinogradMode = WinogradMode.AUTO
     bans: tuple[str, ...] = ()
-    """Shell-style patterns over algorithm names."""
+    """Shell-style patterns over algorithm names, and over those inside rewrites."""
 
     def objection(
         self, geometry: Geometry, algorithm: Algorithm, cudnn: Version | None
@@ -197,6 +206,14 @@ class Rules:
         for pattern in self.bans:
             if fnmatchcase(algorithm.name, pattern):
                 return f"{_BANNED}by the pattern {pattern!r}"
+        if fault := version_fault(algorithm):
+            return fault
+        if isinstance(algorithm, RewriteAlgorithm):
+            try:
+                inner = _inner_geometry(geometry, algorithm.choice)
+            except UnsupportedError as error:
+                return str(error)
+            return self.objection(inner, algorithm.inner, cudnn)
         if cudnn is None:
             return None
         if self.winograd is WinogradMode.OFF and _is_winograd_nonfused(geometry, algorithm):

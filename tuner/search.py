@@ -6,6 +6,7 @@ from math import inf
 from convtune.tuner.algorithm import Algorithm, is_slow_to_build
 from convtune.tuner.backend import Candidate
 from convtune.tuner.bench import Bench, WorkerLostError
+from convtune.tuner.challenge import Challenge
 from convtune.tuner.effort import Budget, Tier
 from convtune.tuner.errors import TuningError
 from convtune.tuner.final import hold_final
@@ -44,7 +45,10 @@ class Search:
         # Compiling takes up to a second, so it starts first and everything else fills the wait.
         compiled = [tier for tier in Tier if self._budget.deadlines_s[tier] > 0]
         trials.build([a for tier in compiled for a in self._of(tier, slow_to_build=True)], 0)
-        for tier in (Tier.ESSENTIAL, Tier.LIKELY, Tier.LONG_SHOT):
+        self._screen(Tier.ESSENTIAL)
+        challenge = Challenge(self._bench, trials, self._budget)
+        challenge.start()
+        for tier in (Tier.LIKELY, Tier.LONG_SHOT):
             self._screen(tier)
         self._screen_compiled(Tier.ESSENTIAL)
         trials.stage = "searching"
@@ -53,6 +57,7 @@ class Search:
         for tier in compiled:
             self._screen_compiled(tier)
         knobs.advance()
+        challenge.finish()
         trials.stage = "timing"
         self._abandon_all_but(self._finish())
         return trials.results()

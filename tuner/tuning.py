@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Candidate
 from convtune.tuner.bench import Built, WorkerKilledError, WorkerLostError
+from convtune.tuner.cubin_cache import FOLDER_VARIABLE
 from convtune.tuner.devices import check_tunable, open_backend
 from convtune.tuner.effort import BUDGETS, Effort
 from convtune.tuner.environment import BackendName, Device
@@ -35,7 +36,7 @@ _SLOWEST_MACS_PER_S = {BackendName.CUDA: 2e10, BackendName.CPU: 5e7}
 class TunerOptions:
     memory: MemoryPolicy = field(default_factory=MemoryPolicy)
     cache_dir: Path | None = None
-    """Where compiled kernels are kept; None leaves that to CuPy."""
+    """Where compiled kernels are kept; None means the user's cache folder."""
     hang_timeout_s: float = 15.0
     """What a call to the worker is given; large problems add to it."""
     backend_factory: BackendFactory = open_backend
@@ -137,9 +138,8 @@ class Tuner:
                 self._worker.stop()
                 self.restarts += 1
             cache = self.options.cache_dir
-            worker = self._worker = Worker(
-                {"CUPY_CACHE_DIR": str(cache / "kernels")} if cache else {}
-            )
+            folders = {"CUPY_CACHE_DIR": cache / "kernels", FOLDER_VARIABLE: cache} if cache else {}
+            worker = self._worker = Worker({name: str(path) for name, path in folders.items()})
         worker.call(
             Profiler,
             self.options.backend_factory,
@@ -170,6 +170,9 @@ class _WorkerBench:
 
     def candidates(self) -> list[Candidate]:
         return self._call(Profiler.candidates, timeout_s=_SETUP_FACTOR * self._timeout_s)
+
+    def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
+        return self._call(Profiler.challengers, rival_us, count, timeout_s=self._timeout_s)
 
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
         return self._call(Profiler.variants, algorithm, timeout_s=self._timeout_s)

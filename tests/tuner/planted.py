@@ -81,7 +81,7 @@ class PlantedCatalogue:
         self._real, self._geometry, self._device = real, geometry, device
         self._faults, self._keep = faults, keep
         self._on_gpu = device.uuid is not None
-        self.variants = real.variants
+        self.challengers, self.variants = real.challengers, real.variants
 
     def _algorithm(self, name):
         kind = KernelAlgorithm if self._on_gpu else CpuAlgorithm

@@ -40,3 +40,51 @@ def random_problem(random, dtypes):
 
 def problems(dtypes=("float16", "float32", "float64")):
     return st.randoms(use_true_random=True).map(lambda random: random_problem(random, dtypes))
+
+
+def random_thin_problem(random, largest=40):
+    """A layer of the kinds that rewrites and kernels are for: depthwise, grouped or thin."""
+    while True:
+        axes = random.choice([1, 2, 2, 2, 3])
+        groups, inputs, outputs = random.choice(
+            [
+                (random.choice([1, 3, 6, 8, 20, 36]), 1, 1),
+                (random.choice([2, 5, 16]), 1, random.choice([1, 2])),
+                (random.choice([2, 3, 8]), random.choice([2, 4, 8]), random.choice([3, 4, 8])),
+                (1, random.choice([1, 2, 3, 5]), random.choice([3, 16, 20, 40, 72])),
+                (1, random.choice([8, 12, 24, 40]), random.choice([1, 2, 3, 16, 24])),
+            ]
+        )
+        transposed = random.random() < 0.2
+        widest = [31, 31 if inputs * outputs == 1 else 7, 5][axes - 1]
+        kernel = [min(widest, random.choice([1, 2, 3, 3, 4, 5, 7, 13, 31])) for _ in range(axes)]
+        stride = [random.choice([1, 1, 1, 2, 2, 3, 4]) for _ in range(axes)]
+        if random.random() < 0.4:
+            stride = [1] * axes
+        dilation = [random.choice([1, 1, 1, 1, 2, 3]) for _ in range(axes)]
+        most = [4 * largest, largest, largest // 3][axes - 1] // (2 if transposed else 1)
+        multiple = random.choice([1, 1, 2, 4, 8])
+        sizes = [-(-random.randint(1, most) // multiple) * multiple for _ in range(axes)]
+        halves = [(taps - 1) * gap // 2 for taps, gap in zip(kernel, dilation, strict=True)]
+        same = random.random() < 0.6
+        fields = {
+            "input": [random.randint(1, 3), groups * inputs, *sizes],
+            "filter": ([groups * inputs, outputs] if transposed else [groups * outputs, inputs])
+            + kernel,
+            "stride": stride,
+            "dilation": dilation,
+            "padding": [h if same else [random.randint(0, h + 1) for _ in "ab"] for h in halves],
+            "groups": groups,
+            "transposed": transposed,
+            "output_padding": [
+                random.randrange(max(pair)) * transposed
+                for pair in zip(stride, dilation, strict=True)
+            ],
+            "dtype": random.choice(["float16", "bfloat16", "float32"]),
+            "tf32": random.random() < 0.75,
+            "layout": random.choice(["channels_first", "channels_last"]),
+        }
+        try:
+            return parse_problem(fields)
+        except InvalidInputError:
+            continue

@@ -46,6 +46,9 @@ class TableBench:
         listed = (row for row in self._rows.values() if row[1] is not None)
         return [Candidate(a, tier, a.kind == "cudnn_engine") for a, tier, *_ in listed]
 
+    def challengers(self, rival_us, count):
+        return []
+
     def variants(self, algorithm):
         changed = one_knob_changed(algorithm.knobs, dict.fromkeys(algorithm.knobs, range(8)))
         named = (engine(algorithm.engine, algorithm.notes, **knobs) for knobs in changed)

@@ -50,6 +50,9 @@ class CpuCatalogue:
             for name in _PLANS
         ]
 
+    def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
+        return []
+
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
         return []
 

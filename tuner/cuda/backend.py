@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import cupy
 
 from convtune.tuner.backend import Addresses, Block, Catalogue, Deviation, Plan, Region, Replay
+from convtune.tuner.cubin_cache import CubinCache
 from convtune.tuner.cuda.catalogue import CudaCatalogue
 from convtune.tuner.cuda.checks import OUT_OF_MEMORY, Checks, Expected, allocate
 from convtune.tuner.environment import Device
@@ -32,6 +33,7 @@ class CudaBackend:
             raise
         self._checks = functools.cache(functools.partial(Checks, self._stream.ptr))
         self._dtype = DType.FLOAT32
+        CubinCache.default().trim()
 
     def catalogue(self, geometry: Geometry) -> Catalogue:
         return CudaCatalogue(self._device, geometry)

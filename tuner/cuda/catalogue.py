@@ -1,95 +1,106 @@
 """Every algorithm that a GPU offers for one geometry, and the one way to build each."""
 
-import functools
-from collections.abc import Iterable
-from contextlib import suppress
-from math import inf
+from itertools import islice
 
+from convtune.tuner import kernels, rewrites
 from convtune.tuner.algorithm import (
     Algorithm,
     ClassicAlgorithm,
     EngineAlgorithm,
+    InnerAlgorithm,
     KernelAlgorithm,
+    RewriteAlgorithm,
+    is_slow_to_build,
 )
 from convtune.tuner.backend import Candidate, Plan
-from convtune.tuner.classic import classic_algorithms
-from convtune.tuner.cuda import direct
-from convtune.tuner.cuda.classic_plan import ClassicPlan
-from convtune.tuner.cuda.cudnn import handle_for
-from convtune.tuner.cuda.engines import Engines, HeuristicMode, Knobs
+from convtune.tuner.cuda.cudnn_catalogue import CudnnCatalogue
+from convtune.tuner.cuda.direct import DirectPlan
 from convtune.tuner.cuda.kernel import on_gpu
-from convtune.tuner.cuda.tiers import classic_tier, engine_tier
+from convtune.tuner.cuda.program_plan import ProgramPlan, runs_programs
+from convtune.tuner.cuda.rewrite_plan import RewritePlan
 from convtune.tuner.effort import Tier
 from convtune.tuner.environment import Device
 from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.knobs import one_knob_changed
+from convtune.tuner.kernels import machine
+from convtune.tuner.kernels.catalogue import KernelCatalogue
+from convtune.tuner.rewrites import Call, Choice, Recipe
+from convtune.tuner.spelling import Layout
 
-_CUDNN_BINDING_VERSION = 1
+_FIRST_INNER_ENGINES = 4
 
 
 class CudaCatalogue:
     def __init__(self, device: Device, geometry: Geometry) -> None:
-        self._gpu = device.index
-        self._environment = device.environment.id
+        self._device = device
         self._geometry = geometry
-        self._handle = handle_for(device.index)
-
-    @functools.cached_property
-    def _engines(self) -> Engines:
-        return Engines(self._handle, self._geometry)
+        self.cudnn = CudnnCatalogue(device, geometry)
+        self.kernels = KernelCatalogue(device.environment.id, geometry)
+        self._rewritten: dict[Choice, tuple[Recipe, CudaCatalogue]] = {}
 
     def candidates(self) -> list[Candidate]:
-        g = self._geometry
-        classic = classic_algorithms(g.direction, self._environment)
-        last_resort = KernelAlgorithm(
-            name=direct.NAME, environment=self._environment, version=direct.VERSION
-        )
-        suggested, others = self._engine_algorithms()
-        return [
-            *(Candidate(a, engine_tier(a, rank, g), True) for rank, a in enumerate(suggested)),
-            *(Candidate(a, engine_tier(a, inf, g)) for a in others),
-            *(Candidate(a, classic_tier(a, g)) for a in classic),
-            Candidate(last_resort, Tier.LAST_RESORT),
-        ]
+        here = self._device.environment.id
+        direct = KernelAlgorithm.of(here, kernels.DIRECT_NAME, kernels.DIRECT_VERSION, {})
+        return [*self.cudnn.candidates, Candidate(direct, Tier.LAST_RESORT)]
+
+    def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
+        if not runs_programs(self._device.index):
+            return []
+        found: list[Algorithm] = [*self.kernels.challengers(rival_us, count)]
+        for choice in rewrites.choices(self._geometry):
+            recipe, inner = self.rewritten(choice)
+            calls = sum(isinstance(step, Call) for step in recipe.steps)
+            left_us = (rival_us - machine.memory_us(recipe.moved_bytes)) / calls
+            if machine.floor_us(recipe.inner) + machine.LAUNCH_US < left_us:
+                found += [self.wrapped(choice, a) for a in inner._openers(self, left_us, count)]
+        return found
 
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
-        if not isinstance(algorithm, EngineAlgorithm):
-            return []
-        engine = self._engines[algorithm.engine]
-        changed = one_knob_changed(algorithm.knobs, engine.knob_ranges)
-        return [self._named(algorithm.engine, knobs) for knobs in changed if engine.accepts(knobs)]
+        if isinstance(algorithm, RewriteAlgorithm):
+            inner = self.rewritten(algorithm.choice)[1]
+            others = inner._variants(algorithm.inner)
+            if not isinstance(algorithm.inner, KernelAlgorithm):
+                others += inner.cudnn.engines_up_to(Tier.LONG_SHOT)
+            return [self.wrapped(algorithm.choice, a) for a in {a.name: a for a in others}.values()]
+        return [*self._variants(algorithm)]
 
     def build(self, algorithm: Algorithm) -> Plan:
-        with on_gpu(self._gpu):
-            if isinstance(algorithm, ClassicAlgorithm):
-                algorithm.require_version(_CUDNN_BINDING_VERSION)
-                return ClassicPlan(self._handle, self._geometry, algorithm)
-            if isinstance(algorithm, EngineAlgorithm):
-                algorithm.require_version(_CUDNN_BINDING_VERSION)
-                return self._engines.plan(algorithm.engine, algorithm.knobs)
-            if isinstance(algorithm, KernelAlgorithm) and algorithm.name == direct.NAME:
-                algorithm.require_version(direct.VERSION)
-                return direct.DirectPlan(self._gpu, self._geometry)
+        gpu = self._device.index
+        with on_gpu(gpu):
+            if isinstance(algorithm, ClassicAlgorithm | EngineAlgorithm):
+                return self.cudnn.build(algorithm)
+            if isinstance(algorithm, RewriteAlgorithm):
+                algorithm.require_version(rewrites.VERSION)
+                recipe, inner = self.rewritten(algorithm.choice)
+                return RewritePlan(gpu, recipe, inner.build(algorithm.inner))
+            if isinstance(algorithm, KernelAlgorithm):
+                if algorithm.name != kernels.DIRECT_NAME:
+                    return ProgramPlan(gpu, self.kernels.program(algorithm))
+                algorithm.require_version(kernels.DIRECT_VERSION)
+                return DirectPlan(gpu, self._geometry)
         raise UnsupportedError(f"there is no GPU algorithm named {algorithm.name}")
 
-    def _named(self, index: int, knobs: Knobs) -> EngineAlgorithm:
-        return EngineAlgorithm.of(self._environment, index, knobs, self._engines[index].notes)
+    def rewritten(self, choice: Choice) -> "tuple[Recipe, CudaCatalogue]":
+        """A rewrite's steps, and the catalogue of its inner problem. Raises UnsupportedError."""
+        if choice not in self._rewritten:
+            recipe = rewrites.recipe(self._geometry, choice)
+            self._rewritten[choice] = recipe, CudaCatalogue(self._device, recipe.inner)
+        return self._rewritten[choice]
 
-    def _engine_algorithms(self) -> tuple[list[EngineAlgorithm], list[EngineAlgorithm]]:
-        """What the heuristics suggest, and the engines that they omit, which sometimes win."""
-        try:
-            engines = self._engines
-        except UnsupportedError:
-            return [], []
-        suggested = self._supported(c for mode in HeuristicMode for c in engines.suggested(mode))
-        omitted = set(range(len(engines))) - {algorithm.engine for algorithm in suggested}
-        return suggested, self._supported((index, {}) for index in sorted(omitted))
+    def wrapped(self, choice: Choice, inner: InnerAlgorithm) -> RewriteAlgorithm:
+        return RewriteAlgorithm.of(choice, rewrites.VERSION, inner)
 
-    def _supported(self, configs: Iterable[tuple[int, Knobs]]) -> list[EngineAlgorithm]:
-        found: dict[str, EngineAlgorithm] = {}
-        for index, knobs in configs:
-            with suppress(UnsupportedError):
-                algorithm = self._named(index, knobs)
-                found.setdefault(algorithm.name, algorithm)
-        return list(found.values())
+    def _variants(self, algorithm: Algorithm) -> list[InnerAlgorithm]:
+        if isinstance(algorithm, EngineAlgorithm):
+            return [*self.cudnn.variants(algorithm)]
+        return [*self.kernels.variants(algorithm)] if isinstance(algorithm, KernelAlgorithm) else []
+
+    def _openers(self, outer: "CudaCatalogue", rival_us: float, count: int) -> list[InnerAlgorithm]:
+        """What a rewrite first tries on this, its inner problem."""
+        engines = (a for a in self.cudnn.engines_up_to(Tier.LIKELY) if not is_slow_to_build(a))
+        found: list[InnerAlgorithm] = [*islice(engines, _FIRST_INNER_ENGINES)]
+        # The templates pad, fold and merge for themselves, but some do better channels first.
+        transposed = outer._geometry.layout is Layout.CHANNELS_LAST is not self._geometry.layout
+        if transposed or not outer.kernels.templates:
+            found += self.kernels.challengers(rival_us, count // 2)
+        return found

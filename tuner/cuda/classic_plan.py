@@ -36,7 +36,7 @@ class ClassicPlan:
         g = geometry.with_axes(2)
         if g.pad_before != g.pad_after:
             raise UnsupportedError("the classic API takes only even padding")
-        if algorithm.tensor_cores and g.dtype is DType.FLOAT32 and not g.tf32:
+        if algorithm.tensor_cores and not g.may_use_tensor_cores:
             raise RefusedError("tensor cores would use TF32, which this problem forbids")
         if algorithm.id == 0 and g.direction is not Pass.FORWARD and g.dtype.itemsize == 2:
             raise RefusedError("algorithm 0 adds partial sums in the output's 16 bits")

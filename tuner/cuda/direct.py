@@ -9,9 +9,6 @@ from convtune.tuner.geometry import Geometry, dense_strides
 from convtune.tuner.kernels import DIRECT
 from convtune.tuner.problem import Pass
 
-NAME = "direct_kernel"
-VERSION = 1
-
 
 class _Strides(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64 * 5) for name in ("first", "second", "out"))

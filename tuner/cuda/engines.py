@@ -12,7 +12,6 @@ from convtune.tuner.cuda.descriptor import Descriptor, Kind
 from convtune.tuner.cuda.graph import TENSOR_IDS, build_graph
 from convtune.tuner.errors import RefusedError, UnsupportedError
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.spelling import DType
 
 # Some engines go wrong on a workspace that is aligned less than cudaMalloc aligns it.
 _WORKSPACE_ALIGNMENT = 256
@@ -157,7 +156,7 @@ class Engines:
         for note, reason in _LOWER_PRECISION.items():
             if note in engine.notes:
                 raise RefusedError(reason)
-        if "tensor_core" in engine.notes and g.dtype is DType.FLOAT32 and not g.tf32:
+        if "tensor_core" in engine.notes and not g.may_use_tensor_cores:
             raise RefusedError("tensor cores would use TF32, which this problem forbids")
         if knobs.get(_USE_TEXTURES):
             raise RefusedError("it creates textures at each launch, which breaks graph capture")

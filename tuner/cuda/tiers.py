@@ -7,7 +7,6 @@ from convtune.tuner.classic import CLASSIC_NAMES
 from convtune.tuner.effort import Tier
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
-from convtune.tuner.spelling import DType
 
 _ESSENTIAL_RANKS = 2
 _LIKELY_RANKS = 10
@@ -19,10 +18,6 @@ _MAIN_CLASSIC = 1
 _HOPELESS_MACS = 10**12
 _HOPELESS_STRIDE_AREA = 16
 _HOPELESS_FFT_GROUPS = 200
-
-
-def _may_use_tensor_cores(geometry: Geometry) -> bool:
-    return geometry.tf32 or geometry.dtype is not DType.FLOAT32
 
 
 def _is_hopeless(g: Geometry, general: bool, fft: bool) -> bool:
@@ -51,7 +46,7 @@ def engine_tier(algorithm: EngineAlgorithm, rank: float, geometry: Geometry) -> 
 
 
 def classic_tier(algorithm: ClassicAlgorithm, geometry: Geometry) -> Tier:
-    if (algorithm.id, algorithm.tensor_cores) == (_MAIN_CLASSIC, _may_use_tensor_cores(geometry)):
+    if (algorithm.id, algorithm.tensor_cores) == (_MAIN_CLASSIC, geometry.may_use_tensor_cores):
         return Tier.ESSENTIAL
     name = CLASSIC_NAMES[geometry.direction][algorithm.id]
     if _is_hopeless(geometry, name in _NAIVE_CLASSIC, name.startswith("fft")):

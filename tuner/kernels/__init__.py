@@ -1,4 +1,4 @@
-"""CUDA C++ sources. Nothing but a dtype's name is ever added to them."""
+"""CUDA C++ sources. Nothing but a dtype's name and integer constants is ever added to them."""
 
 from importlib.resources import files
 
@@ -7,6 +7,8 @@ from convtune.tuner.spelling import DType
 # One module, because starting NVRTC takes longer than compiling either file.
 CHECKING = ("checks.cu", "reference.cu")
 DIRECT = ("direct.cu",)
+DIRECT_NAME = "direct_kernel"
+DIRECT_VERSION = 1
 
 
 def kernel_source(names: tuple[str, ...], dtype: DType) -> str:

@@ -1,5 +1,6 @@
 """A template specialised to one shape: its source, and the launches that run it."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,6 +39,9 @@ class Program:
     def declarations(self) -> str:
         """The constants as C++. Nothing but names and integers can pass through here."""
         return "\n".join(_declare(name, value) for name, value in self.constants.items())
+
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(repr((self.files, self.dtype, self.constants)).encode()).digest()
 
     def source(self) -> str:
         return f"{self.declarations()}\n{kernel_source((*HEADERS, *self.files), self.dtype)}"

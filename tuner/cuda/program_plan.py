@@ -1,0 +1,96 @@
+"""A specialised program, compiled by NVRTC and ready to launch."""
+
+import ctypes
+import threading
+from collections import defaultdict
+
+import cupy
+
+from convtune.tuner.backend import Addresses
+from convtune.tuner.cubin_cache import CubinCache
+from convtune.tuner.cuda.kernel import on_gpu
+from convtune.tuner.errors import LoadError, UnsupportedError
+from convtune.tuner.kernels.program import Program
+
+driver, nvrtc = cupy.cuda.driver, cupy.cuda.nvrtc
+
+_OLDEST_ARCHITECTURE = 80
+_MOST_DYNAMIC_SHARED_BYTES = 8
+"""Of CUfunction_attribute."""
+
+_Pointers = ctypes.c_uint64 * len(Addresses._fields)
+
+# Modules are never unloaded: a caller's CUDA graph may outlive the plan that it captured.
+_modules: dict[tuple[int, bytes], int] = {}
+_compiling: defaultdict[tuple[int, bytes], threading.Lock] = defaultdict(threading.Lock)
+
+
+def architecture(gpu: int) -> int:
+    return int(cupy.cuda.Device(gpu).compute_capability)
+
+
+def runs_programs(gpu: int) -> bool:
+    return architecture(gpu) >= _OLDEST_ARCHITECTURE
+
+
+def _compile(source: str, options: tuple[str, ...]) -> bytes:
+    handle = nvrtc.createProgram(source, "convtune.cu", (), ())
+    try:
+        nvrtc.compileProgram(handle, options)
+        # CuPy takes the last byte for a string's end, and drops it.
+        return bytes(nvrtc.getCUBIN(handle)) + b"\0"
+    except nvrtc.NVRTCError as error:
+        raise LoadError(f"{error}: {nvrtc.getProgramLog(handle)}") from None
+    finally:
+        nvrtc.destroyProgram(handle)
+
+
+def cubin_of(program: Program, target: int) -> bytes:
+    source, options = program.source(), ("--std=c++17", f"-arch=sm_{target}", "-w")
+    cache, recipe = CubinCache.default(), f"{nvrtc.getVersion()} {options}\n{source}"
+    if (cubin := cache.read(recipe)) is None:
+        cubin = _compile(source, options)
+        cache.write(recipe, cubin)
+    return cubin
+
+
+def _module(gpu: int, program: Program) -> int:
+    key = (gpu, program.fingerprint())
+    # A rewrite's candidates share their moves, and are built at the same time.
+    with _compiling[key]:
+        if key not in _modules:
+            _modules[key] = driver.moduleLoadData(cubin_of(program, architecture(gpu)))
+        return _modules[key]
+
+
+class ProgramPlan:
+    """Make it with the GPU's context current."""
+
+    deterministic = True
+
+    def __init__(self, gpu: int, program: Program) -> None:
+        if not runs_programs(gpu):
+            raise UnsupportedError(f"convtune's kernels need sm_{_OLDEST_ARCHITECTURE} or later")
+        self.workspace_bytes = program.workspace_bytes
+        self._gpu = gpu
+        self._launches = []
+        try:
+            module = _module(gpu, program)
+            for stage in program.stages:
+                function = driver.moduleGetFunction(module, stage.function)
+                if stage.shared_bytes:
+                    driver.funcSetAttribute(
+                        function, _MOST_DYNAMIC_SHARED_BYTES, stage.shared_bytes
+                    )
+                shape = (stage.blocks, 1, 1, stage.threads, 1, 1, stage.shared_bytes)
+                self._launches.append((function, *shape))
+        except driver.CUDADriverError as error:
+            raise LoadError(f"the kernel could not be loaded: {error}") from None
+
+    def run(self, addresses: Addresses, stream: int) -> None:
+        values = _Pointers(*addresses)
+        first = ctypes.addressof(values)
+        arguments = _Pointers(*range(first, first + ctypes.sizeof(values), 8))
+        with on_gpu(self._gpu):
+            for launch in self._launches:
+                driver.launchKernel(*launch, stream, ctypes.addressof(arguments), 0)

@@ -1,0 +1,32 @@
+"""A rewrite's moves around the plan for its inner problem."""
+
+from convtune.tuner.backend import ALIGNMENT, Addresses, Plan
+from convtune.tuner.cuda.program_plan import ProgramPlan
+from convtune.tuner.kernels.move import launches
+from convtune.tuner.kernels.sizes import round_up
+from convtune.tuner.rewrites import Buffer, Call, Place, Recipe
+
+# cuDNN is fastest on tensors that are aligned as cudaMalloc aligns them.
+_TEMPORARY_ALIGNMENT = 256
+
+
+class RewritePlan:
+    """Its workspace is the temporaries, and then the inner plan's."""
+
+    def __init__(self, gpu: int, recipe: Recipe, inner: Plan) -> None:
+        scratch = Place(Buffer.TEMPORARY, round_up(recipe.temporary_bytes, _TEMPORARY_ALIGNMENT))
+        needed = scratch.offset_bytes + inner.workspace_bytes
+        self.workspace_bytes = needed and needed + _TEMPORARY_ALIGNMENT - ALIGNMENT
+        self.deterministic = inner.deterministic
+        self._steps: list[tuple[Plan, tuple[Place, ...]]] = []
+        for step in recipe.steps:
+            if isinstance(step, Call):
+                self._steps.append((inner, (*step.places, scratch)))
+            else:
+                for program, places in launches(step, recipe.inner.dtype):
+                    self._steps.append((ProgramPlan(gpu, program), places))
+
+    def run(self, addresses: Addresses, stream: int) -> None:
+        bases = (*addresses[:3], round_up(addresses.workspace, _TEMPORARY_ALIGNMENT))
+        for plan, places in self._steps:
+            plan.run(Addresses(*(bases[buffer] + offset for buffer, offset in places)), stream)

@@ -1,0 +1,58 @@
+"""The generated kernels for one geometry, as algorithms. It needs no GPU."""
+
+import functools
+from math import inf
+
+from convtune.tuner.algorithm import KernelAlgorithm
+from convtune.tuner.errors import UnsupportedError
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.kernels import machine
+from convtune.tuner.kernels.program import Program
+from convtune.tuner.kernels.registry import TEMPLATES, templates_for
+from convtune.tuner.kernels.template import Setting, Template
+
+# How far an estimate may be above the time to beat, or above another template's.
+_DOUBT_FACTOR = 1.3
+_RIVAL_TEMPLATE_FACTOR = 2.0
+
+
+class KernelCatalogue:
+    def __init__(self, environment: str, geometry: Geometry) -> None:
+        self._environment = environment
+        self._geometry = geometry
+
+    @functools.cached_property
+    def templates(self) -> dict[str, Template]:
+        return templates_for(self._geometry)
+
+    def named(self, template: Template, setting: Setting) -> KernelAlgorithm:
+        return KernelAlgorithm.of(self._environment, template.name, template.version, setting)
+
+    def challengers(self, rival_us: float, count: int) -> list[KernelAlgorithm]:
+        """Up to `count` of the likeliest template, and half as many of another."""
+        if machine.floor_us(self._geometry) + machine.LAUNCH_US > rival_us:
+            return []
+        lists = [(t, settings) for t in self.templates.values() if (settings := t.shortlist(count))]
+        lists.sort(key=lambda pair: pair[0].estimate_us(pair[1][0]))
+        chosen: list[KernelAlgorithm] = []
+        least_us = inf
+        for template, settings in lists:
+            least_us = min(least_us, template.estimate_us(settings[0]))
+            most_us = min(rival_us * _DOUBT_FACTOR, least_us * _RIVAL_TEMPLATE_FACTOR)
+            allowed = settings[: count // 2] if chosen else settings
+            chosen += [
+                self.named(template, s) for s in allowed if template.estimate_us(s) < most_us
+            ]
+        return chosen
+
+    def variants(self, algorithm: KernelAlgorithm) -> list[KernelAlgorithm]:
+        template = self.templates[algorithm.template]
+        return [self.named(template, s) for s in template.neighbours(algorithm.parameters)]
+
+    def program(self, algorithm: KernelAlgorithm) -> Program:
+        """Raises LoadError."""
+        if algorithm.template not in TEMPLATES:
+            raise UnsupportedError(f"there is no kernel template named {algorithm.template}")
+        kind = TEMPLATES[algorithm.template]
+        algorithm.require_version(kind.version)
+        return kind(self._geometry).program(algorithm.parameters)

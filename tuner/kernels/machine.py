@@ -1,0 +1,53 @@
+"""A rough model of a large GPU, in clocks of one multiprocessor. It never decides a winner."""
+
+import math
+
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.kernels.sizes import ceil_div
+from convtune.tuner.spelling import DType
+
+PROCESSORS = 132
+LAUNCH_US = 2.0
+MEMORY_LATENCY = 1200
+L2_BYTES_PER_CLOCK = 26
+
+_CLOCKS_PER_US = 1750
+_MEMORY_BYTES_PER_US = 3e6
+_L2_BYTES_PER_US = 6e6
+_L2_BYTES = 30e6
+_REGISTERS = 65536
+_SHARED_BYTES = 227 * 1024
+_THREADS = 2048
+_TENSOR_MACS_PER_US = 4e8
+
+
+def memory_us(nbytes: float) -> float:
+    return nbytes / (_L2_BYTES_PER_US if nbytes < _L2_BYTES else _MEMORY_BYTES_PER_US)
+
+
+def tensor_bytes(g: Geometry) -> int:
+    """What a pass must move. It need not read the positions that a stride skips."""
+    visited = math.prod(min(1, taps / step) for taps, step in zip(g.w[2:], g.stride, strict=True))
+    x = math.prod(g.x) * (1 if g.shapes[2] is g.x else visited)
+    return int(x + math.prod(g.w) + math.prod(g.y)) * g.dtype.itemsize
+
+
+def floor_us(g: Geometry) -> float:
+    """What no algorithm is expected to beat."""
+    rate = _TENSOR_MACS_PER_US / (1 if g.dtype in (DType.FLOAT16, DType.BFLOAT16) else 2)
+    return max(memory_us(tensor_bytes(g)), g.macs / rate)
+
+
+def resident_blocks(threads: int, registers: int, shared_bytes: int) -> int:
+    limits = (_REGISTERS // (threads * registers), _SHARED_BYTES // (shared_bytes + 1024))
+    return max(1, min(*limits, _THREADS // threads, 32))
+
+
+def kernel_us(g: Geometry, blocks: int, resident: int, serial: float, *units: float) -> float:
+    """`serial` is a block's clocks when alone; `units` are its clocks on each shared unit."""
+    each = ceil_div(blocks, PROCESSORS)
+    waves = (each / resident + ceil_div(each, resident)) / 2 if each > resident else 1
+    bounds = [waves * serial, *(each * unit for unit in units)]
+    bounds.append(memory_us(tensor_bytes(g)) * _CLOCKS_PER_US)
+    # Limits that are close to each other overlap only in part.
+    return LAUNCH_US + math.cbrt(sum(bound**3 for bound in bounds)) / _CLOCKS_PER_US

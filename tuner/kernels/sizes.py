@@ -1,0 +1,30 @@
+"""Arithmetic on tile sizes."""
+
+import math
+from collections.abc import Iterable
+
+
+def ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+def round_up(size: int, step: int) -> int:
+    return ceil_div(size, step) * step
+
+
+def power_of_two_from(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def balanced(size: int, most: int) -> int:
+    """The smallest tile that covers `size` in as few pieces as tiles of `most` do."""
+    return ceil_div(size, ceil_div(size, most))
+
+
+def widest_run(most: int, *multiples: int) -> int:
+    """The largest power of two, up to `most`, that divides them all."""
+    return math.gcd(most, *multiples)
+
+
+def rising(values: Iterable[int]) -> list[int]:
+    return sorted(set(values))

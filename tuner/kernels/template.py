@@ -1,0 +1,112 @@
+"""What every searchable template offers, and how a few of its many settings are picked."""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+from convtune.tuner.errors import UnsupportedError
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.kernels.program import Program
+from convtune.tuner.spelling import DType
+
+Setting = Mapping[str, int]
+
+_SAMPLES = 150
+_DESCENTS = 4
+_TWIN_PENALTY = 0.2
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise UnsupportedError(rule)
+
+
+class Template(ABC):
+    """A template for one geometry. Making it raises UnsupportedError, naming the broken rule.
+
+    All of it is pure: it needs neither a GPU nor a compiler.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int]
+    """Raise it with any change to the source, or to what a setting means."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        require(geometry.dtype is not DType.FLOAT64, "it sums in float32, too little for float64")
+        self.geometry = geometry.with_axes(3)
+        self.options = self._options()
+        self._estimates: dict[tuple[int, ...], float] = {}
+
+    @abstractmethod
+    def _options(self) -> dict[str, list[int]]:
+        """Each parameter's values, in rising order."""
+
+    @abstractmethod
+    def _estimate_us(self, setting: Setting) -> float:
+        """Raises UnsupportedError for a setting that cannot run."""
+
+    @abstractmethod
+    def _program(self, setting: Setting) -> Program: ...
+
+    def program(self, setting: Setting) -> Program:
+        """A parameter that is left out has its lowest value. Raises UnsupportedError."""
+        for name, value in setting.items():
+            require(value in self.options.get(name, ()), f"{name}={value} is not an option here")
+        return self._program(self._whole(setting))
+
+    def estimate_us(self, setting: Setting) -> float:
+        """A rough time that only orders and prunes settings; infinite if it cannot run."""
+        whole = self._whole(setting)
+        key = tuple(whole.values())
+        if key not in self._estimates:
+            try:
+                self._estimates[key] = self._estimate_us(whole)
+            except UnsupportedError:
+                self._estimates[key] = math.inf
+        return self._estimates[key]
+
+    def neighbours(self, setting: Setting) -> list[Setting]:
+        """Those that can run and differ in one parameter, the most promising first."""
+        distinct = self._distinct(self._changes(setting))
+        return [distinct[us] for us in sorted(distinct) if us != self.estimate_us(setting)]
+
+    def random_setting(self, source: random.Random) -> Setting:
+        return self._brief({name: source.choice(values) for name, values in self.options.items()})
+
+    def shortlist(self, count: int) -> list[Setting]:
+        """Promising settings that are unlike each other, since the estimate is rough."""
+        source = random.Random(0)
+        samples = [{}, *(self.random_setting(source) for _ in range(_SAMPLES))]
+        for setting in sorted(samples, key=self.estimate_us)[:_DESCENTS]:
+            while better := [
+                s for s in self._changes(setting) if self.estimate_us(s) < self.estimate_us(setting)
+            ]:
+                setting = min(better, key=self.estimate_us)
+        seen = self._distinct(dict(zip(self.options, key, strict=True)) for key in self._estimates)
+        scores = {tuple(self._whole(setting).values()): us for us, setting in seen.items()}
+        chosen: list[Setting] = []
+        while scores and len(chosen) < count:
+            best = min(scores, key=scores.__getitem__)
+            del scores[best]
+            chosen.append(self._brief(dict(zip(self.options, best, strict=True))))
+            for key in scores:
+                scores[key] *= 1 + _TWIN_PENALTY / sum(map(int.__ne__, key, best)) ** 2
+        return chosen
+
+    def _distinct(self, settings: Iterable[Setting]) -> dict[float, Setting]:
+        """Those that can run, by estimate: equal ones are one program under several names."""
+        longest_first = sorted(map(self._brief, settings), key=len, reverse=True)
+        return {us: s for s in longest_first if (us := self.estimate_us(s)) < math.inf}
+
+    def _whole(self, setting: Setting) -> Setting:
+        return {name: setting.get(name, values[0]) for name, values in self.options.items()}
+
+    def _brief(self, setting: Setting) -> Setting:
+        return {name: value for name, value in setting.items() if value != self.options[name][0]}
+
+    def _changes(self, setting: Setting) -> Iterator[Setting]:
+        whole = self._whole(setting)
+        for name, values in self.options.items():
+            yield from ({**whole, name: value} for value in values if value != whole[name])

@@ -1,0 +1,21 @@
+"""Whether an algorithm's template is still the one that it was checked with."""
+
+from convtune.tuner import kernels, rewrites
+from convtune.tuner.algorithm import Algorithm, KernelAlgorithm, RewriteAlgorithm
+from convtune.tuner.kernels.registry import TEMPLATES
+
+_KERNEL_VERSIONS = {
+    kernels.DIRECT_NAME: kernels.DIRECT_VERSION,
+    **{name: kind.version for name, kind in TEMPLATES.items()},
+}
+
+
+def version_fault(algorithm: Algorithm) -> str | None:
+    """Why a rewrite or kernel must not be launched by this convtune, or None if it may be."""
+    if isinstance(algorithm, RewriteAlgorithm):
+        return algorithm.version_fault(rewrites.VERSION) or version_fault(algorithm.inner)
+    if not isinstance(algorithm, KernelAlgorithm):
+        return None
+    if algorithm.template in _KERNEL_VERSIONS:
+        return algorithm.version_fault(_KERNEL_VERSIONS[algorithm.template])
+    return f"this convtune has no template {algorithm.template}" if algorithm.parameters else None

@@ -7,10 +7,12 @@ import json
 import math
 import statistics
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+from benchmarks.layer_kinds import KINDS
 
 Row = dict[str, Any]
 
@@ -18,6 +20,7 @@ COMPARISON = "comparison"
 """The step that follows a case's tunings."""
 
 _AGREEMENT = 0.03
+_TIMER_US = 1
 
 
 def read_lines(path: Path) -> list[Row]:
@@ -49,22 +52,57 @@ def table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
-def _speed(row: Row, tuning: str) -> float:
+def speed(row: Row, tuning: str) -> float:
     return float(row["us"]["pytorch"] / row["us"][tuning])
+
+
+def _total_ms(rows: list[Row], side: str) -> float:
+    return float(sum(row["us"][side] for row in rows)) / 1000
+
+
+def by_kind(rows: list[Row], tuning: str) -> dict[str, list[Row]]:
+    """The timed cases. Dense layers gain only in channels first, so their layouts stand apart."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (KINDS.index(row["kind"]), row["layout"])):
+        layout = f", {row['layout'].replace('_', ' ')}" if "dense" in row["kind"] else ""
+        if tuning in row["us"]:
+            groups[row["kind"] + layout].append(row)
+    return groups
+
+
+def _kind_line(rows: list[Row], tuning: str) -> list[object]:
+    speeds = [speed(row, tuning) for row in rows]
+    winners = Counter(row["tunings"][tuning]["algorithm"]["kind"] for row in rows)
+    ours = (winners["kernel"], winners["rewrite"])
+    return [
+        len(rows),
+        f"{statistics.geometric_mean(speeds):.2f}",
+        f"{min(speeds):.2f} to {max(speeds):.2f}",
+        *(f"{_total_ms(rows, side):.2f}" for side in ("pytorch", tuning)),
+        f"{sum(row['floor_us'] for row in rows) / 1000:.2f}",
+        " / ".join(map(str, (*ours, len(rows) - sum(ours)))),
+    ]
+
+
+def _kinds(rows: list[Row], tuning: str) -> str:
+    header = ["Kind", "Cases", "Speed", "Range", "PyTorch, ms", "convtune, ms", "Floor, ms"]
+    groups = {**by_kind(rows, tuning), "all": rows}
+    lines = ([name, *_kind_line(members, tuning)] for name, members in groups.items())
+    return table([*header, "Won by kernel / rewrite / cuDNN"], lines)
 
 
 def _summary(rows: list[Row], tuning: str) -> list[object]:
     seconds = [row["tunings"][tuning]["tuning_s"] for row in rows if tuning in row["tunings"]]
     right = sum(row["disagreement"].get(tuning, math.inf) <= 1 for row in rows)
     timed = [row for row in rows if tuning in row["us"]]
-    speeds = [_speed(row, tuning) for row in timed]
-    last = [_speed(row, tuning) for row in timed if row["layout"] == "channels_last"]
+    speeds = [speed(row, tuning) for row in timed]
+    allowed = [(row["us"]["pytorch"] + _TIMER_US) / row["us"][tuning] for row in timed]
     return [
         tuning,
         f"{right} of {len(rows)}",
         f"{statistics.geometric_mean(speeds):.3f}" if speeds else "",
-        f"{min(last):.3f}" if last else "",
-        f"{min(speeds):.2f} to {max(speeds):.2f}" if speeds else "",
+        f"{_total_ms(timed, 'pytorch') / _total_ms(timed, tuning):.3f}" if timed else "",
+        f"{min(allowed):.3f}" if timed else "",
         f"{statistics.median(seconds):.2f} s",
         f"{max(seconds):.1f} s",
         f"{sum(seconds):.1f} s",
@@ -76,7 +114,7 @@ def _by_layer(rows: list[Row], tuning: str) -> str:
     for row in rows:
         cell = "-"
         if tuning in row["us"]:
-            cell = f"{_speed(row, tuning):.2f}"
+            cell = f"{speed(row, tuning):.2f}"
         elif tuning in row["tunings"]:
             cell = f"{row['tunings'][tuning]['tuner_us']:,.0f} us"
         cells[row["label"]][f"{row['dtype']}, {row['layout'].replace('_', ' ')}"].append(cell)
@@ -90,7 +128,7 @@ def report(rows: list[Row]) -> str:
     tunings = list(dict.fromkeys(name for row in rows for name in row["tunings"]))
     if not tunings:
         return "\n\n".join(parts) or "No results."
-    header = ["Tuning", "Right", "Speed", "Worst channels last", "Range"]
+    header = ["Tuning", "Right", "Speed", "By total time", "Worst, allowing 1 us"]
     header += ["Median tuning", "Longest", "Total"]
     parts.append(table(header, (_summary(rows, tuning) for tuning in tunings)))
     if contended := sum(t["contended"] for row in rows for t in row["tunings"].values()):
@@ -101,7 +139,10 @@ def report(rows: list[Row]) -> str:
     if pairs := [sorted(r["us"][t] for t in twice) for r in timed if r["us"].keys() >= set(twice)]:
         agree = sum(slow <= fast * (1 + _AGREEMENT) for fast, slow in pairs)
         parts.append(f"Two tunings agree within {_AGREEMENT:.0%} in {agree} of {len(pairs)}.")
-    parts.append(_by_layer(rows, "standard" if "standard" in tunings else tunings[0]))
+    main = "standard" if "standard" in tunings else tunings[0]
+    if compared := [row for row in rows if main in row["us"]]:
+        parts.append(_kinds(compared, main))
+    parts.append(_by_layer(rows, main))
     return "\n\n".join(parts)
 
 

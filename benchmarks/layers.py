@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.layer_kinds import floor_us, kind_of
 from benchmarks.layer_report import COMPARISON, Row, faults_of, merge, read_lines, report
 from benchmarks.server import fetch, fresh_server
 from convtune.app.tune_request import TuneRequest
@@ -66,6 +67,7 @@ def _tune(url: str, effort: str, case: Case) -> Row:
         "tuning_s": seconds,
         "algorithm": result["best"]["algorithm"],
         "tuner_us": result["best"]["elapsed_us"],
+        "speedup_vs_best_cudnn": result["speedup_vs_best_cudnn"],
         "contended": result["contended"],
         "environment": answer["environment"],
     }
@@ -114,6 +116,8 @@ class Journal:
                 "label": case.request.get("label") or case.problem.describe(),
                 "dtype": case.problem.dtype,
                 "layout": case.problem.layout,
+                "kind": kind_of(case.problem),
+                "floor_us": floor_us(case.problem),
             }
             with self._path.open("a") as results:
                 results.write(json.dumps(line | outcome) + "\n")
@@ -125,7 +129,8 @@ def main() -> None:
     args = _arguments()
     describe = ["git", "describe", "--always", "--dirty"]
     commit = args.commit or subprocess.check_output(describe, text=True).strip()
-    cases, journal = list(_cases(args)), Journal(args.results, commit, args.stop_after)
+    cases = list({case.name: case for case in _cases(args)}.values())
+    journal = Journal(args.results, commit, args.stop_after)
     for name in args.tunings:
         if journal.pending(name, cases):
             with fresh_server(CONVTUNE_BACKEND="cuda") as url:

@@ -11,7 +11,6 @@ import pytest
 import convtune
 from convtune.tuner.algorithm import KernelAlgorithm
 from convtune.tuner.effort import Effort
-from convtune.tuner.geometry import dense_strides
 from convtune.tuner.problem import OPERANDS, Pass
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.results import Status
@@ -19,6 +18,7 @@ from convtune.tuner.rules import Rules, WinogradMode
 from convtune.tuner.selection import Limits, select
 from convtune.tuner.tuning import Tuner
 from tests.tuner.oracle import assert_close, expected
+from tests.tuner.storage import decode, encode
 from tests.tuner.strategies import random_problem
 
 pytestmark = pytest.mark.gpu
@@ -31,19 +31,6 @@ LAYER = {"input": [8, 64, 28, 28], "filter": [64, 64, 3, 3], "padding": 1}
 def tuner(gpu_device):
     with Tuner(gpu_device) as tuner:
         yield tuner
-
-
-def encode(values, dtype):
-    if dtype == "bfloat16":
-        return (values.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    return values.astype(dtype)
-
-
-def decode(stored, shape, layout):
-    if stored.dtype == np.uint16:
-        stored = (stored.astype(np.uint32) << 16).view(np.float32)
-    strides = [step * stored.itemsize for step in dense_strides(shape, layout)]
-    return np.ndarray(shape, stored.dtype, stored, strides=strides)
 
 
 def assert_launches_right(problem, pass_, algorithm, captured):

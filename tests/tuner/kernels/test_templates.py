@@ -1,0 +1,94 @@
+"""The templates on the CPU: their results in the emulator, their support and their settings."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from convtune.tuner.errors import UnsupportedError
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.kernels.catalogue import KernelCatalogue
+from convtune.tuner.kernels.program import Program
+from convtune.tuner.kernels.registry import TEMPLATES, templates_for
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import parse_problem
+from convtune.tuner.spelling import DType
+from tests.made_up_runs import GPU
+from tests.tuner.kernels.cases import assert_emulates_right, random_case
+
+DEPTHWISE = {"input": [2, 6, 9, 12], "filter": [6, 1, 3, 3], "padding": 1, "groups": 6}
+
+
+def geometry(pass_="forward", **fields):
+    return Geometry.of(parse_problem({**DEPTHWISE, **fields}), Pass(pass_))
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("seed", range(30))
+def test_random_setting_gives_the_right_result(name, seed):
+    assert_emulates_right(*random_case(TEMPLATES[name], seed))
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_emulator_catches_a_short_allocation(name):
+    problem, pass_, program = random_case(TEMPLATES[name], 0)
+    stages = tuple(replace(stage, shared_bytes=0) for stage in program.stages)
+    with pytest.raises(AssertionError, match="AddressSanitizer"):
+        assert_emulates_right(problem, pass_, replace(program, stages=stages))
+
+
+@pytest.mark.parametrize("pass_", Pass)
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize(
+    ("sizes", "taps", "stride", "dilation"),
+    [
+        ([1001], 31, 1, 1),
+        ([4096], 3, 1, 512),
+        ([57, 33], 3, 2, 1),
+        ([7, 7], 5, 1, 2),
+        ([35, 35], 13, 3, 2),
+        ([56, 56], 31, 2, 1),
+        ([5, 19, 23], 7, 2, 1),
+    ],
+)
+def test_every_depthwise_layer_has_kernels_to_try(sizes, taps, stride, dilation, layout, pass_):
+    layer = {"input": [4, 30, *sizes], "filter": [30, 1, *[taps] * len(sizes)], "groups": 30}
+    settings = {"stride": stride, "dilation": dilation, "padding": "same", "layout": layout}
+    catalogue = KernelCatalogue(GPU.id, geometry(pass_, **layer, **settings, tf32=False))
+    listed = catalogue.challengers(math.inf, 8)
+    assert len({catalogue.program(algorithm).fingerprint() for algorithm in listed}) >= 4
+
+
+def test_nothing_is_compiled_against_a_time_that_it_could_not_beat():
+    catalogue = KernelCatalogue(GPU.id, geometry(input=[128, 6, 256, 256]))
+    assert catalogue.challengers(10_000, 8)
+    assert not catalogue.challengers(10, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "rule"),
+    [
+        ("stencil", {"dtype": "float64"}, "too little for float64"),
+        ("stencil", {"filter": [600, 6, 3, 3], "groups": 1}, "inputs times its outputs"),
+        ("stencil", {"input": [2**15, 6, 256, 256]}, "32 bits"),
+        ("mma", {"tf32": False}, "TF32"),
+        ("mma", {"stride": 17}, "stride"),
+        ("mma_filter", {}, "only the filter gradient"),
+    ],
+)
+def test_unsupported_problem_names_the_rule(name, fields, rule):
+    assert name not in templates_for(geometry(**fields))
+    with pytest.raises(UnsupportedError, match=rule):
+        TEMPLATES[name](geometry(**fields))
+
+
+@pytest.mark.parametrize("setting", [{"w": 0}, {"w": 2**30}, {"threads": -128}, {"unknown": 1}])
+def test_setting_outside_the_options_is_refused(setting):
+    with pytest.raises(UnsupportedError, match="is not an option"):
+        TEMPLATES["stencil"](geometry()).program(setting)
+
+
+@pytest.mark.parametrize("constants", [{"A": "1; evil()"}, {"A": (1, "2")}, {"A = 1; int B": 1}])
+def test_no_text_reaches_the_compiler(constants):
+    with pytest.raises((TypeError, ValueError), match="constant"):
+        Program((), DType.FLOAT32, constants, ()).source()

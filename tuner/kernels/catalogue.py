@@ -12,8 +12,8 @@ from convtune.tuner.kernels.registry import TEMPLATES, templates_for
 from convtune.tuner.kernels.template import Setting, Template
 
 # How far an estimate may be above the time to beat, or above another template's.
-_DOUBT_FACTOR = 1.3
-_RIVAL_TEMPLATE_FACTOR = 2.0
+_DOUBT_FACTOR = 1.25
+_RIVAL_TEMPLATE_FACTOR = 1.6
 
 
 class KernelCatalogue:

@@ -1,6 +1,7 @@
 """A rough model of a large GPU, in clocks of one multiprocessor. It never decides a winner."""
 
 import math
+from typing import NamedTuple
 
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.sizes import ceil_div
@@ -43,11 +44,31 @@ def resident_blocks(threads: int, registers: int, shared_bytes: int) -> int:
     return max(1, min(*limits, _THREADS // threads, 32))
 
 
-def kernel_us(g: Geometry, blocks: int, resident: int, serial: float, *units: float) -> float:
-    """`serial` is a block's clocks when alone; `units` are its clocks on each shared unit."""
+def l1_bytes(shared_bytes: int) -> int:
+    return _SHARED_BYTES + 28 * 1024 - shared_bytes
+
+
+class Clocks(NamedTuple):
+    """What one block takes when it runs alone, and then of each unit that blocks share."""
+
+    alone: float
+    issue: float
+    l1: float
+    tensor_cores: float = 0
+    l2: float = 0
+
+
+# These and the exponent were fitted to some 2,000 timings on an H100.
+_WEIGHTS = Clocks(alone=0.75, issue=0.9, l1=0.7, tensor_cores=1.6, l2=0.75)
+_MEMORY_WEIGHT = 0.7
+_OVERLAP = 1.5
+
+
+def kernel_us(g: Geometry, blocks: int, resident: int, clocks: Clocks) -> float:
     each = ceil_div(blocks, PROCESSORS)
     waves = (each / resident + ceil_div(each, resident)) / 2 if each > resident else 1
-    bounds = [waves * serial, *(each * unit for unit in units)]
-    bounds.append(memory_us(tensor_bytes(g)) * _CLOCKS_PER_US)
+    alone, *units = (n * weight for n, weight in zip(clocks, _WEIGHTS, strict=True))
+    memory = _MEMORY_WEIGHT * memory_us(tensor_bytes(g)) * _CLOCKS_PER_US
     # Limits that are close to each other overlap only in part.
-    return LAUNCH_US + math.cbrt(sum(bound**3 for bound in bounds)) / _CLOCKS_PER_US
+    total = sum(bound**_OVERLAP for bound in (memory, waves * alone, *(each * n for n in units)))
+    return LAUNCH_US + math.pow(total, 1 / _OVERLAP) / _CLOCKS_PER_US

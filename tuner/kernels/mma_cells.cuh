@@ -108,8 +108,8 @@ __device__ __forceinline__ void load_tile(Cell* tile, const Stored* images, int 
     for (unsigned number = threadIdx.x; number < Item<SIDE>::COUNT; number += THREADS) {
       Item<SIDE> item(number, start);
       bool wanted = item.wants(chunk, 0, 0);
-      start_copy(tile + item.plane * PLANE[SIDE] + cell_at<SIDE>(item.in_tile),
-                 images + (wanted ? item.offset() : 0), wanted);
+      start_copy<true>(tile + item.plane * PLANE[SIDE] + cell_at<SIDE>(item.in_tile),
+                       images + (wanted ? item.offset() : 0), wanted);
     }
   } else {
 #pragma unroll 1

@@ -129,7 +129,8 @@ class CellTile:
             return LoadCost(warps * 25, 2 * stored, fetched, batches)
         loads = min(self.packing.channels, self.packing.cell_channels) * self.packing.positions
         words = loads * ceil_div(self.run * itemsize, 4)
-        lines = 3 if self.images.planar or self.images.channels <= 4 else 8
+        pixel_lines = self.images.strides[3] * width.spacing * itemsize / 4
+        lines = min(32, 3 + pixel_lines / self.cells)
         issued = warps * (30 + 3 * loads + 7 * self.run)
         batches = ceil_div(ceil_div(self.items, threads) * words, 48)
         return LoadCost(issued, stored + warps * loads * lines, fetched, batches)

@@ -7,7 +7,7 @@ from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.mma import Tiling, require_support, tiling_options
 from convtune.tuner.kernels.mma_axis import Lattice
-from convtune.tuner.kernels.mma_cells import CELL_BYTES, CellTile, Packing
+from convtune.tuner.kernels.mma_cells import CELL_BYTES, CellTile, Loader, Packing
 from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program, Stage
 from convtune.tuner.kernels.roles import Roles
 from convtune.tuner.kernels.sizes import balanced, ceil_div, round_up
@@ -126,19 +126,12 @@ class _Shape:
         tensor, shared = (steps * warps * n for n in (0.8 * self._fragments, 4 * operands))
         multiplies = steps * (self._fragments + operands * (2 if self._item == 2 else 8) + 15)
         if self._item == 2:
-            waits = max(1, waits - sum(t.loader == 0 for t in (self._tiling.window, self._plain)))
+            copied = (t.loader is Loader.WHOLE_CELLS for t in (self._tiling.window, self._plain))
+            waits = max(1, waits - sum(copied))
         serial = machine.MEMORY_LATENCY * waits + max(tensor, shared, 2 * multiplies)
         serial += 2 * issued / warps
-        units = (
-            tensor,
-            shared + l1,
-            (warps * multiplies + issued) / 4,
-            fetched / machine.L2_BYTES_PER_CLOCK,
-        )
-        busy = machine.kernel_us(
-            self._roles.geometry,
-            self._blocks,
-            self._resident,
-            *(self._repeats * clocks for clocks in (serial, *units)),
-        )
+        issue, l2 = (warps * multiplies + issued) / 4, fetched / machine.L2_BYTES_PER_CLOCK
+        per_tile = (serial, issue, shared + l1, tensor, l2)
+        clocks = machine.Clocks(*(self._repeats * n for n in per_tile))
+        busy = machine.kernel_us(self._roles.geometry, self._blocks, self._resident, clocks)
         return busy + machine.LAUNCH_US + machine.memory_us(3 * self._parts_bytes)

@@ -2,7 +2,7 @@
 //
 // A block multiplies its tile's pixels (rows) by OUTS channels in every fold (columns). Each warp
 // takes ROW_TILES x COLUMN_TILES fragments. The filter is first laid out in the order of the
-// fragments, so that warps read it from L1 and need no shared memory for it.
+// fragments. Warps read it through L1 or, if STAGED_FILTER, from a copy that comes with the tile.
 
 constexpr int STEPS = ceil_div(SLOTS, 2);
 constexpr int OUT_BLOCKS = ceil_div(BUNDLE_CHANNELS[PLAIN], OUTS);
@@ -116,6 +116,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* packed) {
   int* slot_bytes = (int*)shared_memory();
   Cell* tile = (Cell*)shared_memory() + ceil_div(2 * STEPS, 4);
+  Cell* staged_filter = tile + CELLS[WINDOW] * PLANE[WINDOW];
   for (int slot = threadIdx.x; slot < 2 * STEPS; slot += THREADS) slot_bytes[slot] = 16 * slot_cell(slot);
 
   unsigned number = blockIdx.x, warp = threadIdx.x / 32;
@@ -127,11 +128,14 @@ multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* pa
   for (int m = 0; m < ROW_TILES; ++m)
     rows[m] = (const char*)(tile + pixel_cell(first_row + 16 * m + lane % 16));
   constexpr int PER_STEP = COLUMN_WARPS * LOADS * 32;
-  packed += job * CHUNKS[WINDOW] * STEPS * PER_STEP + column_warp * LOADS * 32 + lane;
+  packed += job * CHUNKS[WINDOW] * STEPS * PER_STEP;
 
   Sums sums = {};
 #pragma unroll 1
   for (int chunk = 0; chunk < CHUNKS[WINDOW]; ++chunk, packed += STEPS * PER_STEP) {
+    if constexpr (STAGED_FILTER)
+      for (int i = threadIdx.x; i < STEPS * PER_STEP * JOINED / 2; i += THREADS)
+        start_copy<false>(staged_filter + i, (const Cell*)packed + i, true);
     load_tile<WINDOW>(tile, window, bundle, chunk, corner.window);
     finish_copies();
     __syncthreads();
@@ -140,7 +144,11 @@ multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* pa
       int shift = slot_bytes[2 * step + lane / 16];
       Fragments b[LOADS];
 #pragma unroll
-      for (int i = 0; i < LOADS; ++i) b[i] = load_if<8 * JOINED>(packed + step * PER_STEP + 32 * i, true);
+      for (int i = 0; i < LOADS; ++i) {
+        int at = step * PER_STEP + (column_warp * LOADS + i) * 32 + lane;
+        if constexpr (STAGED_FILTER) b[i] = ((const Fragments*)staged_filter)[at];
+        else b[i] = load_if<8 * JOINED>(packed + at, true);
+      }
 #pragma unroll
       for (int m = 0; m < ROW_TILES; ++m) {
         Cell a = load_matrices<false>(rows[m] + shift);

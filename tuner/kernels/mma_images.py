@@ -38,6 +38,7 @@ class MmaImages(Template):
             "warps": [4, 8],
             "across": [1, 2],
             "tight": [0, 1],
+            "staged": [0, 1],
         }
 
     def _estimate_us(self, setting: Setting) -> float:
@@ -70,14 +71,15 @@ class _Shape:
         self._steps = ceil_div(tiling.slots, 2)
         self._box = [size * fold for size, fold in zip(tiling.tile, (1, *self._folds), strict=True)]
         staged_bytes = self._lay_out_stage() * self._item
-        self._shared = round_up(8 * self._steps, 16) + max(tiling.window.nbytes, staged_bytes)
+        chunk_bytes = self._steps * self._column_warps * self._column_tiles * 256
+        self._staged_filter = setting["staged"]
+        operand_bytes = tiling.window.nbytes + chunk_bytes * self._staged_filter
+        self._shared = round_up(8 * self._steps, 16) + max(operand_bytes, staged_bytes)
         require(self._shared <= MOST_SHARED_BYTES, "the tile outgrows shared memory")
         jobs = tiling.bundles * ceil_div(self._channels, self._outs)
         self._blocks = jobs * math.prod(tiling.tiles)
         require(self._blocks < 2**31, "it needs too many blocks")
-        self._job_bytes = (
-            tiling.window.chunks * self._steps * self._column_warps * self._column_tiles * 256
-        )
+        self._job_bytes = tiling.window.chunks * chunk_bytes
         self._packed_bytes = jobs * self._job_bytes
         require(self._packed_bytes <= _MOST_PACKED_BYTES, "the filter is too large")
         gathered = 40 + 4 * self._fragments * (tiling.window.chunks > 1) + 40
@@ -118,6 +120,7 @@ class _Shape:
             "COLUMN_TILES": self._column_tiles,
             "COLUMN_WARPS": self._column_warps,
             "UNROLL": unroll,
+            "STAGED_FILTER": self._staged_filter,
             "OUTS": self._outs,
             "OUT_RUN": self._out_run,
             "OUT_ITEMS": (*rest, self._pitches[2] // self._out_run if self._along_rows else wide),
@@ -146,13 +149,15 @@ class _Shape:
         issued = (warps * multiplies + outside) / 4
         run_bytes = self._item * (self._box[3] if self._roles.plain.planar else self._outs)
         spread = self._roles.plain.planar or self._outs < self._roles.plain.channels
-        fetched = window.chunks * load.l2_bytes + self._job_bytes / self._resident / 2
-        l2 = fetched + written * self._item * (1 + spread * 24 / run_bytes)
+        crowding = self._job_bytes / machine.l1_bytes(self._resident * self._shared)
+        missed = 1 if self._staged_filter else min(1, crowding)
+        fetched = window.chunks * load.l2_bytes + self._job_bytes * missed
+        l2 = fetched + written * self._item * (1 + spread * 48 / run_bytes)
         serial = (
             machine.MEMORY_LATENCY * (window.chunks * load.waits + 0.7)
-            + max(tensor, operands, 20 * steps)
+            + max(tensor, operands, steps * (20 + 100 * missed * (1 - self._staged_filter)))
             + 2 * outside / warps
         )
-        units = (tensor, l1, issued, l2 / machine.L2_BYTES_PER_CLOCK)
-        busy = machine.kernel_us(self._roles.geometry, self._blocks, self._resident, serial, *units)
+        clocks = machine.Clocks(serial, issued, l1, tensor, l2 / machine.L2_BYTES_PER_CLOCK)
+        busy = machine.kernel_us(self._roles.geometry, self._blocks, self._resident, clocks)
         return busy + machine.LAUNCH_US + 4 * machine.memory_us(self._packed_bytes)

@@ -66,7 +66,7 @@ __device__ __forceinline__ int stage(Stored* tile, const Stored* source, Offset 
 #pragma unroll 1
       for (int i = 0; i < TAIL; ++i) to[i] = source[from + i];
     } else {
-      start_copy(to, source + from, from >= 0 && from < END);
+      start_copy<false>(to, source + from, from >= 0 && from < END);
     }
   }
   finish_copies();

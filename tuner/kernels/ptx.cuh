@@ -36,10 +36,16 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return (unsigned)__cvta_generic_to_shared(pointer);
 }
 
-// Starts to copy 16 bytes to shared memory, or zeros if they are not wanted.
+// Starts to copy 16 bytes to shared memory, or zeros if they are not wanted. A warp's copies
+// that are SCATTERED there go through L1, which is up to a third faster than bypassing it.
+template <bool SCATTERED>
 __device__ __forceinline__ void start_copy(void* to, const void* from, bool wanted) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :: "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0) : "memory");
+  if constexpr (SCATTERED)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0) : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0) : "memory");
 }
 
 __device__ __forceinline__ void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

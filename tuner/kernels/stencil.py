@@ -23,6 +23,7 @@ _MOST_REGISTERS = 230
 _MOST_PRODUCTS = 2048
 _MOST_LOADS = 160
 _MOST_BATCH = 32
+_SECTOR_BYTES = 32
 
 
 class Stencil(Template):
@@ -107,6 +108,14 @@ class _Shape:
         self._rounds = 1 if t.filter_gradient else in_steps * chunks
         tiles = plain.sizes[0] * math.prod(axis.tiles for axis in axes)
         self._lanes = balanced(units, setting["lanes"])
+        if self._lanes < units and not window.planar:
+            # Two blocks that write one sector make the memory read it first.
+            per_sector = _SECTOR_BYTES // widest_run(_SECTOR_BYTES, self._outs * self._item)
+            self._lanes = min(round_up(self._lanes, per_sector), setting["lanes"])
+        written = (self._lanes * self._outs, plain.channels)
+        self._splits_sectors = (
+            self._lanes < units and math.gcd(*written) * self._item % _SECTOR_BYTES > 0
+        ) and not plain.planar
         self._spots = min(tiles, setting["threads"] // self._lanes)
         self._threads = round_up(self._lanes * self._spots, 32)
         per_split = ceil_div(units, self._lanes) * (chunks if t.filter_gradient else 1)
@@ -189,7 +198,9 @@ class _Shape:
         in_flight = min(read * self._item // 4, 48)
         registers = min(255, self._registers + in_flight)
         resident = machine.resident_blocks(self._threads, registers, self._shared)
-        busy = machine.kernel_us(t.geometry, self._blocks, resident, serial, issued * warps / 4, l1)
+        clocks = machine.Clocks(serial, issued * warps / 4, l1)
+        busy = machine.kernel_us(t.geometry, self._blocks, resident, clocks)
+        busy *= 1.5 if self._splits_sectors else 1
         return busy + (machine.LAUNCH_US + machine.memory_us(16 * self._parts)) * (self._parts > 0)
 
     def _cache_lines(self, images: Images, channels: int, rows: int, columns: int) -> float:

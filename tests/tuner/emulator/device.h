@@ -74,6 +74,7 @@ struct Copy { Bits<16>*to, value; };
 static Copy copies[1024][256];
 static int copy_count[1024];
 
+template <bool SCATTERED>
 inline void start_copy(void* to, const void* from, bool wanted) {
   copies[threadIdx.x][copy_count[threadIdx.x]++] = {(Bits<16>*)to, load_if<16>(from, wanted)};
 }

@@ -22,7 +22,8 @@ __device__ __forceinline__ int cell_at(const Point& p) {
 // A pixel's cell for one slot is at the sum of these two. A slot is a read and a plane.
 __device__ __forceinline__ int pixel_cell(int pixel) {
   Point p = point_in(TILE, PIXELS % 16 || PIXELS < PIXEL_ROOM ? min(pixel, PIXELS - 1) : pixel);
-  return cell_at<WINDOW>({p[N] * PIXEL_STEP[N], p[D] * PIXEL_STEP[D], p[H] * PIXEL_STEP[H], 0}) + p[W];
+  return cell_at<WINDOW>({p[N] * PIXEL_STEP[N], p[D] * PIXEL_STEP[D], p[H] * PIXEL_STEP[H], 0}) +
+         p[W];
 }
 
 __device__ __forceinline__ int slot_cell(unsigned slot) {
@@ -60,9 +61,10 @@ struct Item {
 
   __device__ __forceinline__ bool wants(int chunk, int channel, int shift) const {
     constexpr int CHANNELS = BUNDLE_CHANNELS[SIDE], PER_CELL = CELL_CHANNELS[SIDE];
-    bool is_channel = CHANNELS <= PER_CELL ? channel < CHANNELS
-                      : CHANNELS == CHUNKS[SIDE] * CELLS[SIDE] * PER_CELL ||
-                            (chunk * CELLS[SIDE] + plane) * PER_CELL + channel < CHANNELS;
+    bool is_channel = CHANNELS <= PER_CELL
+                          ? channel < CHANNELS
+                          : CHANNELS == CHUNKS[SIDE] * CELLS[SIDE] * PER_CELL ||
+                                (chunk * CELLS[SIDE] + plane) * PER_CELL + channel < CHANNELS;
     return row_inside & is_channel & ((unsigned)(in_image[W] + shift) < SIZE[SIDE][W]);
   }
 
@@ -87,8 +89,9 @@ __device__ __forceinline__ Cell cell_of(const Bits<BYTES> (&runs)[CELL_ITEMS], i
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if constexpr (ITEM == 4) cell.word[i] = runs[i].word[position];
-    else cell.word[i] = __byte_perm(runs[2 * i].word[position / 2], runs[2 * i + 1].word[position / 2],
-                                    position % 2 ? 0x7632 : 0x5410);
+    else
+      cell.word[i] = __byte_perm(runs[2 * i].word[position / 2], runs[2 * i + 1].word[position / 2],
+                                 position % 2 ? 0x7632 : 0x5410);
   }
   return cell;
 }

@@ -39,17 +39,20 @@ __device__ __forceinline__ void join_teams(Sums& sums, int team) {
   float* exchange = (float*)shared_memory() + threadIdx.x % TEAM_THREADS;
 #pragma unroll
   for (int i = 0; i < COUNT; ++i)
-    if (team) exchange[((team - 1) * COUNT + i) * TEAM_THREADS] = sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4];
+    if (team)
+      exchange[((team - 1) * COUNT + i) * TEAM_THREADS] =
+          sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4];
   __syncthreads();
 #pragma unroll 1
   for (int other = 0; other < (team ? 0 : TEAMS - 1); ++other)
 #pragma unroll
     for (int i = 0; i < COUNT; ++i)
-      sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4] += exchange[(other * COUNT + i) * TEAM_THREADS];
+      sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4] +=
+          exchange[(other * COUNT + i) * TEAM_THREADS];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-multiply(const Stored* x, const Stored* dy, Stored*, float* parts) {
+    multiply(const Stored* x, const Stored* dy, Stored*, float* parts) {
   Cell* window = (Cell*)shared_memory();
   Cell* plain = window + CELLS[WINDOW] * PLANE[WINDOW];
   unsigned split = blockIdx.x, team = threadIdx.x / 32;
@@ -62,10 +65,12 @@ multiply(const Stored* x, const Stored* dy, Stored*, float* parts) {
 #pragma unroll
   for (int part = 0; part < PARTS; ++part) {
 #pragma unroll
-    for (int m = 0; m < ROW_TILES; ++m) rows[m][part] = slot_cell(own_cell(first_row + 16 * m, part));
+    for (int m = 0; m < ROW_TILES; ++m)
+      rows[m][part] = slot_cell(own_cell(first_row + 16 * m, part));
 #pragma unroll
     for (int n = 0; n < COLUMN_PAIRS; ++n)
-      columns[n][part] = min(own_cell(first_column + 16 * n, part), CELLS[PLAIN] - 1) * PLANE[PLAIN];
+      columns[n][part] =
+          min(own_cell(first_column + 16 * n, part), CELLS[PLAIN] - 1) * PLANE[PLAIN];
   }
   // The last step runs past the tile, and must add nothing.
   if constexpr (PIXELS < PIXEL_ROOM)
@@ -113,7 +118,8 @@ multiply(const Stored* x, const Stored* dy, Stored*, float* parts) {
   for (int m = 0; m < 2 * ROW_TILES; ++m)
 #pragma unroll
     for (int n = 0; n < 2 * COLUMN_TILES; ++n) {
-      int row = first_row + 8 * m + lane / 4, column = first_column + n / 2 * 8 + lane % 4 * 2 + n % 2;
+      int row = first_row + 8 * m + lane / 4,
+          column = first_column + n / 2 * 8 + lane % 4 * 2 + n % 2;
       if (row < ROWS && column < SUM_COLUMNS)
         parts[column * ROWS + row] = sums[m / 2][n / 2][m % 2 * 2 + n % 2];
     }
@@ -121,25 +127,31 @@ multiply(const Stored* x, const Stored* dy, Stored*, float* parts) {
 
 // A filter element is in every split, and once for each fold.
 extern "C" __global__ void __launch_bounds__(SUM_THREADS)
-sum_parts(const Stored*, const Stored*, Stored* filter, const float* parts) {
+    sum_parts(const Stored*, const Stored*, Stored* filter, const float* parts) {
   unsigned number = min(summed_element(), FILTER_ELEMENTS - 1);
   int window_channel = take(number, GROUP_CHANNELS[WINDOW]);
   Point tap = point_in(TAPS, take(number, volume(TAPS)));
   int plain_channel = take(number, GROUP_CHANNELS[PLAIN]), group = number;
   unsigned in = group % BUNDLE_GROUPS * GROUP_CHANNELS[WINDOW] + window_channel;
   unsigned out = group % BUNDLE_GROUPS * GROUP_CHANNELS[PLAIN] + plain_channel;
-  int in_item = take(in, CELL_ITEMS), in_plane = take(in, CELLS[WINDOW]), column = take(out, SUM_COLUMNS);
-  parts += (i64)((group / BUNDLE_GROUPS * CHUNKS[PLAIN] + out) * CHUNKS[WINDOW] + in) * ROWS * SUM_COLUMNS;
+  int in_item = take(in, CELL_ITEMS), in_plane = take(in, CELLS[WINDOW]),
+      column = take(out, SUM_COLUMNS);
+  parts += (i64)((group / BUNDLE_GROUPS * CHUNKS[PLAIN] + out) * CHUNKS[WINDOW] + in) * ROWS *
+           SUM_COLUMNS;
   float share = 0;
 #pragma unroll
   for (int fold = 0; fold < FOLD[W]; ++fold) {
     Point read;
 #pragma unroll
     for (int axis = D; axis < AXES; ++axis)
-      read[axis] = (tap[axis] * DILATION[axis] - (axis == W) * fold * PER_FOLD[W] - SHIFT[axis]) / PER_READ[axis];
-    int slot = ((read[D] * READS[H] + read[H]) * READS[W] + read[W] / PACK[WINDOW]) * CELLS[WINDOW] + in_plane;
+      read[axis] = (tap[axis] * DILATION[axis] - (axis == W) * fold * PER_FOLD[W] - SHIFT[axis]) /
+                   PER_READ[axis];
+    int slot =
+        ((read[D] * READS[H] + read[H]) * READS[W] + read[W] / PACK[WINDOW]) * CELLS[WINDOW] +
+        in_plane;
     int row = slot * CELL_ITEMS + read[W] % PACK[WINDOW] * CELL_CHANNELS[WINDOW] + in_item;
-    share += share_of(parts + (column + fold * CELL_CHANNELS[PLAIN]) * ROWS + row, (i64)JOBS * ROWS * SUM_COLUMNS);
+    share += share_of(parts + (column + fold * CELL_CHANNELS[PLAIN]) * ROWS + row,
+                      (i64)JOBS * ROWS * SUM_COLUMNS);
   }
   store_total(share, filter + filter_offset(group, window_channel, plain_channel, tap));
 }

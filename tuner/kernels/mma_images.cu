@@ -37,12 +37,13 @@ __device__ __forceinline__ unsigned weight_of(const Stored* filter, int bundle, 
     tap[axis] = far / DILATION[axis];
   }
   int offset = real ? filter_offset(bundle * BUNDLE_GROUPS + group, in % GROUP_CHANNELS[WINDOW],
-                                    out % GROUP_CHANNELS[PLAIN], tap) : 0;
+                                    out % GROUP_CHANNELS[PLAIN], tap)
+                    : 0;
   return load_run<1>(filter + offset, real).word[0];
 }
 
 extern "C" __global__ void __launch_bounds__(PACK_THREADS)
-pack_filter(const Stored*, const Stored* filter, Stored*, Bits<8>* packed) {
+    pack_filter(const Stored*, const Stored* filter, Stored*, Bits<8>* packed) {
   unsigned target = blockIdx.x * PACK_THREADS + threadIdx.x, number = target;
   int joined = take(number, JOINED), lane = take(number, 32);
   int load = take(number, LOADS * COLUMN_WARPS), step = take(number, STEPS);
@@ -69,7 +70,8 @@ __device__ __forceinline__ int staged_at(const Point& p, int channel) {
 }
 
 // Puts the sums in shared memory in the output's own order.
-__device__ __forceinline__ void stage(Stored* staged, const Sums& sums, int first_row, int first_column) {
+__device__ __forceinline__ void stage(Stored* staged, const Sums& sums, int first_row,
+                                      int first_column) {
   constexpr int TOGETHER = (PLANAR[PLAIN] ? FOLD[W] : OUTS) % 2 ? 1 : 2;
   int lane = threadIdx.x % 32;
 #pragma unroll
@@ -96,7 +98,8 @@ __device__ __forceinline__ void write_out(Stored* plain, const Stored* staged, c
   constexpr int CHANNEL_RUNS = PLANAR[PLAIN] ? OUTS : ALONG_ROWS ? 1 : OUTS / OUT_RUN;
   constexpr int PER_COLUMN = ALONG_ROWS ? STRIDE[PLAIN][W] : 1;
 #pragma unroll 4
-  for (unsigned number = threadIdx.x; number < CHANNEL_RUNS * volume(OUT_ITEMS); number += THREADS) {
+  for (unsigned number = threadIdx.x; number < CHANNEL_RUNS * volume(OUT_ITEMS);
+       number += THREADS) {
     int channel = ALONG_ROWS ? number / volume(OUT_ITEMS) : number % CHANNEL_RUNS * OUT_RUN;
     Point p = point_in(OUT_ITEMS, ALONG_ROWS ? number % volume(OUT_ITEMS) : number / CHANNEL_RUNS);
     if (ALONG_ROWS) p[W] *= OUT_RUN;
@@ -113,16 +116,18 @@ __device__ __forceinline__ void write_out(Stored* plain, const Stored* staged, c
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* packed) {
+    multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* packed) {
   int* slot_bytes = (int*)shared_memory();
   Cell* tile = (Cell*)shared_memory() + ceil_div(2 * STEPS, 4);
   Cell* staged_filter = tile + CELLS[WINDOW] * PLANE[WINDOW];
-  for (int slot = threadIdx.x; slot < 2 * STEPS; slot += THREADS) slot_bytes[slot] = 16 * slot_cell(slot);
+  for (int slot = threadIdx.x; slot < 2 * STEPS; slot += THREADS)
+    slot_bytes[slot] = 16 * slot_cell(slot);
 
   unsigned number = blockIdx.x, warp = threadIdx.x / 32;
   int job = take(number, BUNDLES * OUT_BLOCKS), bundle = job / OUT_BLOCKS;
   Corner corner(number);
-  int lane = threadIdx.x % 32, column_warp = take(warp, COLUMN_WARPS), first_row = warp * 16 * ROW_TILES;
+  int lane = threadIdx.x % 32, column_warp = take(warp, COLUMN_WARPS),
+      first_row = warp * 16 * ROW_TILES;
   const char* rows[ROW_TILES];
 #pragma unroll
   for (int m = 0; m < ROW_TILES; ++m)

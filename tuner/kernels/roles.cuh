@@ -28,7 +28,9 @@ __device__ __forceinline__ Point point_in(const int (&box)[AXES], unsigned numbe
   return p;
 }
 
-__device__ constexpr int volume(const int (&box)[AXES]) { return box[N] * box[D] * box[H] * box[W]; }
+__device__ constexpr int volume(const int (&box)[AXES]) {
+  return box[N] * box[D] * box[H] * box[W];
+}
 __device__ constexpr int ceil_div(int size, int step) { return (size + step - 1) / step; }
 
 template <int SIDE>

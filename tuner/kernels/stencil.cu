@@ -27,7 +27,8 @@ __device__ __forceinline__ int own_spot() {
 struct Channels {
   int plain, window;
   __device__ Channels(unsigned unit, int step) : plain(unit * OUTS) {
-    window = DIAGONAL ? plain : unit * OUTS / GROUP_CHANNELS[PLAIN] * GROUP_CHANNELS[WINDOW] + step * INS;
+    window = DIAGONAL ? plain
+                      : unit * OUTS / GROUP_CHANNELS[PLAIN] * GROUP_CHANNELS[WINDOW] + step * INS;
   }
 };
 
@@ -71,7 +72,8 @@ __device__ __forceinline__ void load_row(Row& row, const Stored* from, int base,
   }
 }
 
-__device__ __forceinline__ void meet_row(float (&line)[TILE[W]][OUTS], float* taps, const Row& row) {
+__device__ __forceinline__ void meet_row(float (&line)[TILE[W]][OUTS], float* taps,
+                                         const Row& row) {
 #pragma unroll
   for (int u = 0; u < CHUNK[W]; ++u)
 #pragma unroll
@@ -88,7 +90,8 @@ __device__ __forceinline__ void meet_row(float (&line)[TILE[W]][OUTS], float* ta
     }
 }
 
-// Adds every product of one tile and one chunk: to the weights in a filter gradient, else to the tile.
+// Adds every product of one tile and one chunk: to the weights in a filter gradient, else to the
+// tile.
 __device__ __forceinline__ void meet(Tile& tile, Weights& weights, const Stored* window,
                                      const Point& place, const Point& chunk, int channel) {
   Point base = place;
@@ -111,7 +114,8 @@ __device__ __forceinline__ void meet(Tile& tile, Weights& weights, const Stored*
       for (int i = 0; i < TILE[D] * TILE[H]; ++i) {
         int deep = DEPTH_TAP[z][i / TILE[H]], high = HEIGHT_TAP[y][i % TILE[H]];
         if (deep >= 0 && high >= 0)
-          meet_row(tile[i / TILE[H]][i % TILE[H]], weights + (deep * CHUNK[H] + high) * CHUNK[W], row);
+          meet_row(tile[i / TILE[H]][i % TILE[H]], weights + (deep * CHUNK[H] + high) * CHUNK[W],
+                   row);
       }
     }
 }

@@ -5,13 +5,14 @@ __device__ __forceinline__ Channels channels_of(unsigned unit) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-stencil(const Stored* window, Stored* plain, Stored* filter, float* parts) {
+    stencil(const Stored* window, Stored* plain, Stored* filter, float* parts) {
   unsigned split = blockIdx.x;
   Point chunk = point_in(CHUNKS, take(split, volume(CHUNKS)));
   int first_unit = take(split, UNIT_BLOCKS) * LANES, unit = first_unit + own_lane();
   Weights weights = {};
 #pragma unroll 1
-  for (unsigned number = first_tile(split, unit); number < volume(TILES); number += SPLITS * SPOTS) {
+  for (unsigned number = first_tile(split, unit); number < volume(TILES);
+       number += SPLITS * SPOTS) {
     Point place = point_in(TILES, number);
     Tile tile;
     transfer(tile, plain, place, channels_of(unit).plain);
@@ -50,7 +51,7 @@ stencil(const Stored* window, Stored* plain, Stored* filter, float* parts) {
 }
 
 extern "C" __global__ void __launch_bounds__(SUM_THREADS)
-sum_parts(const Stored*, const Stored*, Stored* filter, const float* parts) {
+    sum_parts(const Stored*, const Stored*, Stored* filter, const float* parts) {
   int offset = min(summed_element(), FILTER_ELEMENTS - 1);
   store_total(share_of(parts + offset, FILTER_ELEMENTS), filter + offset);
 }

@@ -17,14 +17,15 @@ __device__ __forceinline__ void stage_filter(float* staged, const Stored* filter
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-stencil(const Stored* window, const Stored* filter, Stored* plain, void*) {
+    stencil(const Stored* window, const Stored* filter, Stored* plain, void*) {
   unsigned split = blockIdx.x;
   int first_unit = take(split, UNIT_BLOCKS) * LANES, unit = first_unit + own_lane();
   stage_filter((float*)shared_memory(), filter, first_unit);
   __syncthreads();
   const Bits<16>* staged = (const Bits<16>*)shared_memory() + own_lane();
 #pragma unroll 1
-  for (unsigned number = first_tile(split, unit); number < volume(TILES); number += SPLITS * SPOTS) {
+  for (unsigned number = first_tile(split, unit); number < volume(TILES);
+       number += SPLITS * SPOTS) {
     Point place = point_in(TILES, number);
     Tile tile = {};
 #pragma unroll 1

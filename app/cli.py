@@ -15,6 +15,7 @@ from convtune.app.commands.history import history
 from convtune.app.commands.import_runs import import_runs
 from convtune.app.commands.overrides import ban, pin
 from convtune.app.commands.prune import prune
+from convtune.app.commands.run import run
 from convtune.app.commands.serve import serve
 from convtune.app.commands.show import show
 from convtune.app.commands.tune import tune
@@ -23,6 +24,7 @@ from convtune.tuner.errors import ConvtuneError, InvalidInputError
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 cli.command()(serve)
 cli.command()(tune)
+cli.command(context_settings={"allow_interspersed_args": False})(run)
 cli.command()(history)
 cli.command()(show)
 cli.command()(compare)

@@ -3,13 +3,13 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from contextlib import contextmanager
+from http.client import HTTPException
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from convtune.app.settings import Settings
-from convtune.tuner.errors import ConvtuneError, InvalidInputError
+from convtune.client.transport import ServiceError, exchange, headers_for
 
 Sink = Callable[[bytes], object]
 
@@ -17,17 +17,11 @@ _TIMEOUT_S = 300
 _CHUNK_BYTES = 2**16
 
 
-class ServiceError(ConvtuneError):
-    """The service could not be reached, or refused for a reason other than bad input."""
-
-
 class Connection(ABC):
     """A 413 or 422 is raised as InvalidInputError, and any other failure as ServiceError."""
 
     def __init__(self, token: str | None) -> None:
-        self._headers = {"Content-Type": "application/json"}
-        if token:
-            self._headers["Authorization"] = f"Bearer {token}"
+        self._headers = headers_for(token)
 
     def call(
         self,
@@ -58,32 +52,22 @@ class HttpConnection(Connection):
 
     def __init__(self, url: str, token: str | None) -> None:
         super().__init__(token)
-        self._url = urlsplit(url)
+        self._url = url
 
     def _exchange(self, method: str, target: str, body: bytes | None, sink: Sink) -> None:
         for chunk in self._chunks(method, target, body):
             sink(chunk)
 
     def _chunks(self, method: str, target: str, body: bytes | None) -> Iterator[bytes]:
-        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
-        connection = kind(self._url.netloc, timeout=_TIMEOUT_S)
         try:
-            connection.connect()
-            # A service that refuses a large body may stop reading it, and its reply says why.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, self._url.path + target, body, self._headers)
-            response = connection.getresponse()
-            if response.status >= 300:
-                raise refusal(response.status, response.read(_CHUNK_BYTES))
-            while chunk := response.read(_CHUNK_BYTES):
-                yield chunk
+            with exchange(self._url, method, target, body, self._headers, _TIMEOUT_S) as response:
+                while chunk := response.read(_CHUNK_BYTES):
+                    yield chunk
         except (OSError, HTTPException) as error:
             raise ServiceError(
-                f"no answer from {self._url.geturl()} ({error}). Start `convtune serve` there, "
+                f"no answer from {self._url} ({error}). Start `convtune serve` there, "
                 "or unset CONVTUNE_URL to work on the local database."
             ) from None
-        finally:
-            connection.close()
 
 
 @contextmanager
@@ -100,15 +84,6 @@ def connect(settings: Settings, *, tunes: bool = False) -> Iterator[Connection]:
 
     with open_service(settings, tunes=tunes) as service:
         yield LocalConnection(create_app(service), token)
-
-
-def refusal(status: int, body: bytes) -> ConvtuneError:
-    try:
-        fault = json.loads(body)["error"]
-        field, cause = fault["field"], fault["cause"]
-    except (ValueError, TypeError, KeyError):
-        return ServiceError(f"HTTP status {status}, and not from convtune; check CONVTUNE_URL")
-    return InvalidInputError(field, cause) if status in (413, 422) else ServiceError(cause)
 
 
 def _target(path: str, query: Mapping[str, object] | None) -> str:

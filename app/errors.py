@@ -2,17 +2,10 @@
 
 from collections.abc import Mapping
 
-from pydantic import Field
-
+from convtune.client.answers import Fault
 from convtune.db.errors import StoreError
 from convtune.tuner.errors import ConvtuneError, InvalidInputError
 from convtune.tuner.record import Record
-
-
-class Fault(Record):
-    status: int = Field(description="The HTTP status, which an item of a batch has nowhere else")
-    field: str = Field(description="The field, line or part of the service at fault")
-    cause: str
 
 
 class ErrorBody(Record):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from convtune.app.json_file import read_objects
+from convtune.client.json_file import read_objects, require_format
 from convtune.db.history import Text
 from convtune.db.packing import PackedRun, pack
 from convtune.tuner.errors import InvalidInputError
@@ -49,15 +49,7 @@ def read_export(data: bytes) -> list[PackedRun]:
 
 
 def _check(fields: dict[str, Any]) -> ExportLine:
-    if fields.get("format") != _FORMAT:
-        raise InvalidInputError("format", f"is not {_FORMAT!r}, so this is not a convtune export")
-    version = fields.get("version")
-    if type(version) is not int or version < 1:
-        raise InvalidInputError("version", "must be a positive whole number")
-    if version > VERSION:
-        raise InvalidInputError(
-            "version", f"is from a newer release; this one reads up to {VERSION}. Upgrade convtune"
-        )
+    require_format(fields, _FORMAT, VERSION, "a convtune export")
     # As JSON text, because pydantic's parser refuses the lone surrogates that Python's lets by.
     line = parse(_LINE, json.dumps(fields), "json")
     if not _EARLIEST <= line.run.started_at <= datetime.now(UTC) + _CLOCK_SKEW:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from convtune.app.answers import Answer, JobProgress, JobStatus
-from convtune.app.errors import Fault
+from convtune.app.answers import JobStatus
+from convtune.client.answers import Answer, Fault, JobProgress
 from convtune.db.jobs import Job, JobState
 from convtune.db.tickets import Ticket
 

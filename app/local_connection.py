@@ -5,7 +5,8 @@ from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Message
 
-from convtune.app.connection import Connection, ServiceError, Sink, refusal
+from convtune.app.connection import Connection, Sink
+from convtune.client.transport import ServiceError, refusal
 from convtune.tuner.errors import ConvtuneError
 
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError
@@ -11,6 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from convtune.app.logs import LogFormat
 from convtune.app.neighbour.manners import Sharing, WhenBusy
+from convtune.client.transport import checked_token, checked_url
 from convtune.tuner.devices import BackendChoice
 from convtune.tuner.environment import Device
 from convtune.tuner.errors import InvalidInputError
@@ -23,20 +23,8 @@ _PREFIX = "CONVTUNE_"
 _AnyCase = BeforeValidator(lambda value: str(value).strip().lower())
 
 
-def _base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.username is not None:
-        raise ValueError("must not hold a user or a password; set CONVTUNE_TOKEN instead")
-    plain = re.fullmatch(r"https?://[!-~]+", url) and not (parts.query or parts.fragment)
-    if not plain or not parts.hostname or parts.port == 0:
-        raise ValueError("must look like http://127.0.0.1:8420")
-    return url.rstrip("/")
-
-
 def _header_safe(token: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
-        raise ValueError("must be printable ASCII, without spaces or line ends")
-    return token
+    return SecretStr(checked_token(token.get_secret_value()))
 
 
 def _host_names(text: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -54,7 +42,7 @@ class Settings(BaseSettings):
         repr=False,
     )
     backend: Annotated[Literal[BackendChoice, "none"], _AnyCase] = "auto"
-    url: Annotated[str, AfterValidator(_base_url)] | None = None
+    url: Annotated[str, AfterValidator(checked_url)] | None = None
     token: Annotated[SecretStr, AfterValidator(_header_safe)] | None = None
     cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("convtune"))
     winograd_nonfused: Annotated[WinogradMode, _AnyCase] = WinogradMode.AUTO

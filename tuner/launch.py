@@ -21,10 +21,11 @@ class Launch:
 
     def __init__(self, problem: Problem, pass_: Pass, plan: Plan, gpu: int | None) -> None:
         self.workspace_bytes = plan.workspace_bytes
+        self.plan = plan
+        """Runs on addresses, and checks nothing."""
         self._problem = problem
         self._pass = pass_
         self._names = operand_names(problem, pass_)
-        self._plan = plan
         self._gpu = gpu
 
     def __call__(self, *, workspace: Any = None, stream: Any = None, **buffers: Any) -> None:
@@ -44,7 +45,7 @@ class Launch:
         ]
         scratch = workspace_address(workspace, self.workspace_bytes, gpu)
         handle = 0 if gpu is None else stream_handle(stream, buffers[self._names[2]])
-        self._plan.run(Addresses(tensors[0], tensors[1], tensors[2], scratch), handle)
+        self.plan.run(Addresses(tensors[0], tensors[1], tensors[2], scratch), handle)
 
 
 def load(

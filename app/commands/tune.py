@@ -7,7 +7,7 @@ import typer
 
 from convtune.app.commands.files import read_file
 from convtune.app.commands.output import JsonFlag
-from convtune.app.commands.tuning import print_winners, tune_all
+from convtune.app.commands.tuning import print_winners, tune_all, write_plans
 from convtune.app.connection import connect
 from convtune.app.logs import configure_logging
 from convtune.app.settings import load_settings
@@ -53,6 +53,9 @@ def tune(
     max_workspace_bytes: Annotated[int | None, _search("No limit by default.")] = None,
     deterministic: Annotated[bool, _search("Only reproducible ones.", "--deterministic")] = False,
     label: Annotated[str | None, _search("Kept with new runs.")] = None,
+    plans: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the winners to this plan file.")
+    ] = None,
     as_json: JsonFlag = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print each distinct problem, and tune nothing.")
@@ -83,6 +86,8 @@ def tune(
     given = {name: value for name, value in flags.items() if value is not None}
     if like is not None and file is not None:
         raise InvalidInputError("--like", "takes the place of a FILE; give one of them")
+    if plans == "-":
+        raise InvalidInputError("--plans", "needs a file's name, as the winners are printed")
     asked = _requests(file, given) if like is None else _requests_like(like, given)
     requests, problems = _distinct(asked)
     if dry_run:
@@ -97,6 +102,8 @@ def tune(
             typer.echo(json.dumps(outcome.body))
     else:
         print_winners(outcomes)
+    if plans is not None:
+        write_plans(plans, outcomes)
     raise typer.Exit(max(outcome.exit_status for outcome in outcomes))
 
 

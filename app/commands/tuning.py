@@ -9,8 +9,11 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from convtune.app.commands.files import replacing
 from convtune.app.commands.output import Row, microseconds, notes, print_table, ratio, size, titled
 from convtune.app.connection import Connection
+from convtune.client.answers import Answer
+from convtune.client.plans import plan_lines
 from convtune.tuner.environment import BackendName, Environment
 from convtune.tuner.problem import Problem
 
@@ -68,6 +71,19 @@ def print_winners(outcomes: Sequence[Outcome]) -> None:
         caveat = " (NumPy algorithms, which say nothing about a GPU)" if on_cpu else ""
         typer.echo(f"Measured on {environment.describe()}{caveat}")
         print_table(_HEADERS, map(_section, own))
+
+
+def write_plans(name: str, outcomes: Sequence[Outcome]) -> None:
+    """With no winner at all, an earlier file is left as it is."""
+    lines = [
+        line.model_dump_json() + "\n"
+        for outcome in outcomes
+        if "results" in outcome.body
+        for line in plan_lines(Answer.model_validate(outcome.body, extra="ignore"), outcome.label)
+    ]
+    if lines:
+        with replacing(name) as file:
+            file.write("".join(dict.fromkeys(lines)).encode())
 
 
 def _tune(

@@ -7,7 +7,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from convtune.app.errors import ApiError, ErrorBody, Fault, fault_of
+from convtune.app.errors import ApiError, ErrorBody, fault_of
+from convtune.client.answers import Fault
 from convtune.tuner.errors import ConvtuneError
 from convtune.tuner.record import explain
 

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, SkipValidation, TypeAdapter
 from pydantic_core import to_json
 
-from convtune.app.answers import Answer, JobStatus
+from convtune.app.answers import JobStatus
 from convtune.app.errors import ErrorBody, fault_of
 from convtune.app.routes.schema import PROBLEM_EXAMPLES, errors, json_body
 from convtune.app.service import Service
 from convtune.app.tune_request import TuneRequest, parse_order
+from convtune.client.answers import Answer
 from convtune.db.tickets import Ticket
 from convtune.tuner.errors import ConvtuneError
 from convtune.tuner.record import Record, parse

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from convtune.app.json_file import read_objects
 from convtune.app.workloads.entry import Entry
+from convtune.client.json_file import read_objects
 from convtune.tuner.errors import InvalidInputError
 
 # No JSON string spans lines, so a line that starts like this is never inside one.

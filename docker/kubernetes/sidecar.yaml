@@ -56,7 +56,8 @@ spec:
       containers:
         - name: trainer
           image: registry.example.com/trainer:1.0
-          command: [python, train.py]
+          # Its image needs convtune too. Layers run as stock until the sidecar has answered.
+          command: [convtune, run, --, python, train.py]
           env:
             - {name: CONVTUNE_URL, value: "http://127.0.0.1:8420"}
           resources:

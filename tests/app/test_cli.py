@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from convtune.app.cli import cli
-from convtune.app.connection import ServiceError
 from convtune.app.settings import load_settings
+from convtune.client.transport import ServiceError
 from convtune.db.packing import pack
 from convtune.db.tables import run_documents
 from convtune.tuner.errors import InvalidInputError

@@ -1,6 +1,6 @@
 import pytest
 
-from convtune.app.connection import ServiceError
+from convtune.client.transport import ServiceError
 from convtune.db.packing import pack
 from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.tuning import Tuner

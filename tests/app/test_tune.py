@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from convtune.app.answers import Answer
+from convtune.client.answers import Answer
 from convtune.db.packing import pack
 from convtune.tuner import results
 from convtune.tuner.rules import Rules

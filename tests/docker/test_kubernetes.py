@@ -61,6 +61,7 @@ def test_the_trainer_finds_the_sidecar_and_never_waits_for_it(name):
     sidecar = containers["convtune"]
     _, _, host, _, port = sidecar["args"]
     assert variables(containers["trainer"])["CONVTUNE_URL"] == f"http://{host}:{port}"
+    assert containers["trainer"]["command"][:3] == ["convtune", "run", "--"]
     assert sidecar["restartPolicy"] == "Always"
     assert not {"startupProbe", "readinessProbe"} & sidecar.keys()
 

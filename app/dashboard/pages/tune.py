@@ -3,11 +3,11 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from convtune.app.answers import Answer
 from convtune.app.dashboard.pages.run import find_run
 from convtune.app.dashboard.site import Site, given
 from convtune.app.dashboard.tune_form import TuneForm
 from convtune.app.errors import ApiError, fault_of
+from convtune.client.answers import Answer
 from convtune.tuner.effort import Effort
 from convtune.tuner.errors import ConvtuneError
 from convtune.tuner.problem import Pass

@@ -1,6 +1,6 @@
 import pytest
 
-from convtune.app.json_file import read_objects
+from convtune.client.json_file import read_objects
 from convtune.tuner.errors import InvalidInputError
 
 

@@ -23,6 +23,19 @@ def read_objects(data: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
         yield place, value
 
 
+def require_format(fields: dict[str, Any], name: str, newest: int, kind_of_file: str) -> None:
+    """Check a line's `format` and `version` before the fields that they give a meaning to."""
+    if fields.get("format") != name:
+        raise InvalidInputError("format", f"is not {name!r}, so this is not {kind_of_file}")
+    version = fields.get("version")
+    if type(version) is not int or version < 1:
+        raise InvalidInputError("version", "must be a positive whole number")
+    if version > newest:
+        raise InvalidInputError(
+            "version", f"is from a newer release; this one reads up to {newest}. Upgrade convtune"
+        )
+
+
 def _decode(data: bytes) -> str:
     if data.startswith(b"\x1f\x8b"):
         raise InvalidInputError("file", "is compressed; unpack it with gunzip first")

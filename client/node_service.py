@@ -1,0 +1,116 @@
+"""Finding, or else starting, the service that one user's processes on this node share."""
+
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import site
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from convtune.client.api import Client
+from convtune.client.run_options import RUN_VARIABLE
+from convtune.client.transport import ServiceError
+from convtune.tuner.cuda.driver import find_gpus
+from convtune.tuner.environment import Environment
+from convtune.tuner.errors import ConvtuneError
+
+_START_TIMEOUT_S = 180
+
+
+def connect_on_node(environment: Environment, gpu: int | None) -> Client:
+    """A service that is started here tunes on `gpu` alone. Raises ConvtuneError or OSError."""
+    identity = json.dumps([environment.id, os.environ.get("CONVTUNE_DB"), sys.prefix])
+    stem = _private_folder() / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    address = stem.with_suffix(".json")
+    with stem.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            return _running(address) or _start(address, gpu)
+        finally:
+            # Closing would not release it while a forked data loader holds a copy.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _private_folder() -> Path:
+    # Not the cache, which the nodes of a cluster may share.
+    folder = Path(tempfile.gettempdir()) / f"convtune-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+        raise ConvtuneError(f"{folder} is not this user's alone; remove it, or set TMPDIR")
+    return folder
+
+
+def _client_at(address: Path) -> Client:
+    found = json.loads(address.read_bytes())
+    return Client(found["url"], found["token"], retries=0)
+
+
+def _running(address: Path) -> Client | None:
+    with suppress(OSError, ValueError, KeyError, ServiceError):
+        client = _client_at(address)
+        client.ping()
+        return client
+    return None
+
+
+def _start(address: Path, gpu: int | None) -> Client:
+    address.unlink(missing_ok=True)
+    log = address.with_suffix(".log")
+    with log.open("wb") as output:
+        # In a session of its own, so that it outlives the rank that happened to start it.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "convtune.app.node_service", str(address)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=_environ(gpu),
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, name="convtune-reaper", daemon=True).start()
+    deadline = time.monotonic() + _START_TIMEOUT_S
+    while not address.exists():
+        if process.returncode is not None or time.monotonic() > deadline:
+            process.kill()
+            said = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise ConvtuneError(
+                f"the tuning service did not start ({said or 'in time'}); see {log}"
+            )
+        time.sleep(0.05)
+    return _client_at(address)
+
+
+def _environ(gpu: int | None) -> dict[str, str]:
+    environ = {
+        "CONVTUNE_IDLE_S": "2",
+        **os.environ,
+        "CONVTUNE_TOKEN": secrets.token_hex(32),
+        "CONVTUNE_BACKEND": "cpu" if gpu is None else "cuda",
+    }
+    # The convtune that this process imported, but none of the trainer's own modules.
+    if (root := str(Path(__file__).parents[2])) not in site.getsitepackages():
+        environ["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.getenv("PYTHONPATH")]))
+    for name in (RUN_VARIABLE, "CONVTUNE_URL"):
+        environ.pop(name, None)
+    if gpu is not None:
+        environ["CUDA_VISIBLE_DEVICES"] = find_gpus()[gpu].uuid or str(gpu)
+        if cudnn := _cudnn_outside_a_wheel():
+            environ["LD_PRELOAD"] = f"{cudnn} {environ.get('LD_PRELOAD', '')}".strip()
+    return environ
+
+
+def _cudnn_outside_a_wheel() -> str | None:
+    """The cuDNN that this process has loaded, unless the service would find that one anyway."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        path = line.split(maxsplit=5)[-1]
+        if "/libcudnn.so" in path and "/nvidia/cudnn/" not in path:
+            return path
+    return None

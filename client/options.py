@@ -1,0 +1,15 @@
+"""The arguments of `convtune.enable`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from convtune.tuner.effort import Effort
+
+
+@dataclass(frozen=True)
+class Options:
+    url: str | None = None
+    plans: Path | None = None
+    record: Path | None = None
+    effort: Effort = Effort.STANDARD
+    force: bool = False

@@ -1,0 +1,101 @@
+"""Plan files: JSON Lines, one winner a line. Every later release must read every version."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, StrictBool, TypeAdapter, field_validator, model_validator
+
+from convtune.client.answers import Answer
+from convtune.client.json_file import read_objects, require_format
+from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.environment import Environment
+from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem_spec import parse_problem
+from convtune.tuner.record import Record, parse
+
+VERSION = 1
+
+
+class PlanLine(Record):
+    """Each line carries the version, so that files can be joined, split and filtered."""
+
+    format: Literal["convtune-plan"] = "convtune-plan"
+    version: int = VERSION
+    label: str | None = None
+    problem: Problem
+    pass_: Pass = Field(alias="pass")
+    algorithm: Algorithm
+    deterministic: StrictBool
+    elapsed_us: float = Field(gt=0)
+    environment: Environment
+
+    @field_validator("problem", mode="before")
+    @classmethod
+    def _canonical(cls, value: Any) -> Problem:
+        return parse_problem(value)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.algorithm.environment != self.environment.id:
+            raise InvalidInputError("algorithm", "is of another environment than its line")
+        return self
+
+
+_LINE = TypeAdapter(PlanLine)
+
+
+def plan_lines(answer: Answer, label: str | None = None) -> list[PlanLine]:
+    """One for each pass that has a winner."""
+    return [
+        PlanLine(
+            label=label,
+            problem=answer.problem,
+            pass_=pass_,
+            algorithm=best.algorithm,
+            deterministic=bool(best.deterministic),
+            elapsed_us=best.elapsed_us,
+            environment=answer.environment,
+        )
+        for pass_, result in answer.results.items()
+        if (best := result.best) and best.is_valid and best.elapsed_us
+    ]
+
+
+def read_plans(path: Path) -> list[PlanLine]:
+    """Check a whole file. Raises InvalidInputError, whose field names the line."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidInputError("file", f"cannot be read: {error.strerror}") from None
+    lines = []
+    for place, fields in read_objects(data):
+        try:
+            require_format(fields, "convtune-plan", VERSION, "a plan file")
+            lines.append(parse(_LINE, json.dumps(fields), "json"))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{place}: {error.field}", error.cause) from None
+    if not lines:
+        raise InvalidInputError("file", "holds no plans")
+    return lines
+
+
+class Plans:
+    """A file's lines, for looking up."""
+
+    def __init__(self, lines: Iterable[PlanLine]) -> None:
+        self.lines = list(lines)
+        self.shapes = {(line.problem.input, line.problem.filter) for line in self.lines}
+        self._found: dict[tuple[str, Problem, Pass], list[PlanLine]] = defaultdict(list)
+        for line in self.lines:
+            self._found[line.environment.id, line.problem, line.pass_].append(line)
+
+    def find(
+        self, environment: Environment, problem: Problem, pass_: Pass, deterministic: bool
+    ) -> PlanLine | None:
+        """The last line that fits, so that a file added to the end of another overrides it."""
+        lines = self._found.get((environment.id, problem, pass_), [])
+        return next((p for p in reversed(lines) if p.deterministic or not deterministic), None)

@@ -1,0 +1,1 @@
+"""The hook. Only `convtune.enable` imports this package, which imports PyTorch."""

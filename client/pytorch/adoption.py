@@ -1,0 +1,195 @@
+"""A slot's way from stock to its winner: an offer, a load, a trial and a verdict.
+
+Other threads only fill futures. Slots change on the thread that calls these methods.
+"""
+
+import torch
+
+from convtune.client.loader import Loader
+from convtune.client.notices import Warnings
+from convtune.client.options import Options
+from convtune.client.pytorch.calls import switches
+from convtune.client.pytorch.devices import place_of
+from convtune.client.pytorch.dispatch import Override
+from convtune.client.pytorch.runner import Runner, writes_as
+from convtune.client.pytorch.sites import MOST_WANTED, Slot
+from convtune.client.pytorch.sources import Sources
+from convtune.client.pytorch.trial import try_winner
+from convtune.client.verdicts import Verdict, Verdicts
+from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.backend import Plan
+
+_SLOWER = "the winner is slower"
+
+
+class Adoption:
+    def __init__(
+        self, options: Options, override: Override, sources: Sources, warnings: Warnings
+    ) -> None:
+        self._options = options
+        self._override = override
+        self._sources = sources
+        self._warnings = warnings
+        self._verdicts = Verdicts(f"torch-{torch.__version__}", warnings)
+        self._loaders: dict[int, Loader] = {}
+        self._open: dict[Slot, None] = {}
+        """The slots that await an answer, a load or a trial, in the order they came."""
+        self._asked: list[Slot] = []
+
+    @property
+    def loading(self) -> bool:
+        return any(slot.loading and not slot.loading.done() for slot in list(self._open))
+
+    def begin(self, slot: Slot) -> None:
+        """Before a slot's first call: start on whatever needs no service."""
+        if planned := self._sources.planned(slot):
+            slot.offer = planned
+            self._offer(slot, planned.algorithm)
+        elif not self._sources.may_ask(slot):
+            slot.reason = "it is only recorded" if self._options.record else "it has no plan"
+        elif not slot.call.settings.deterministic:
+            self._recall(slot)
+
+    def start_at_once(self, slot: Slot) -> None:
+        """Wait for a winner that needs no timing, so that stock never warms up or runs for it."""
+        known = slot.verdict or (slot.offer and not self._is_timed(slot))
+        if slot.loading and known and not place_of(slot.call.device).is_capturing():
+            self._loader(slot).hurry(slot.loading)
+            self._conclude(slot)
+
+    def ask(self, slot: Slot) -> None:
+        """A remembered winner is asked about too, as it may have been bettered or banned."""
+        if slot.offer is None and self._sources.may_ask(slot):
+            slot.answer = self._sources.ask(slot)
+            self._open[slot] = None
+            self._asked.append(slot)
+            if slot.algorithm is None:
+                slot.reason = "it is not tuned yet"
+
+    def receive(self) -> bool:
+        """Act on the answers that have come. Returns whether any is still to come."""
+        for slot in list(self._open):
+            if slot.answer and slot.answer.done():
+                answer, slot.answer = slot.answer, None
+                if error := answer.exception():
+                    slot.reason = slot.reason if slot.algorithm else str(error)
+                else:
+                    slot.offer = answer.result()
+                    if slot.offer.algorithm != slot.algorithm:
+                        self._offer(slot, slot.offer.algorithm)
+            if not (slot.answer or slot.loading):
+                del self._open[slot]
+        if not any(slot.answer for slot in self._open):
+            # Last, so that what is only for the report holds up no winner.
+            while self._asked:
+                if (slot := self._asked.pop()).offer:
+                    self._sources.ask_channels_last(slot)
+        answered, asked = self._sources.progress
+        return answered < asked or any(slot.answer for slot in self._open)
+
+    def conclude(self, *, waiting: bool) -> bool:
+        """Try the winners that have loaded. Returns whether there were any."""
+        ready = [
+            slot
+            for slot in self._open
+            if slot.loading
+            and slot.loading.done()
+            and (waiting or not slot.call.settings.deterministic)
+            # Stock must run in the trial as it does in the call.
+            and (slot.verdict or slot.call.switches == switches())
+        ]
+        for slot in ready:
+            self._conclude(slot)
+        return bool(ready)
+
+    def fail(self, slot: Slot, error: Exception) -> None:
+        out_of_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = (
+            "there is no memory for the winner" if out_of_memory else f"the winner failed: {cause}"
+        )
+        slot.run_stock(reason)
+        topic = "memory" if out_of_memory else "winner"
+        self._warnings.once(topic, f"{slot.describe()} runs as stock, as {reason}")
+
+    def stop(self) -> None:
+        for loader in self._loaders.values():
+            loader.stop()
+
+    def _is_timed(self, slot: Slot) -> bool:
+        file_decides = self._options.plans and slot.call.settings.deterministic
+        return not (self._options.force or file_decides)
+
+    def _keeps_stock(self, slot: Slot, verdict: Verdict) -> bool:
+        if verdict.times is None or not self._is_timed(slot):
+            return False
+        # The audit charges host time where a step feels it, but cannot act under determinism.
+        audited = slot.call.device >= 0 and not slot.call.settings.deterministic
+        return not verdict.times.favour_winner(host_is_hidden=audited)
+
+    def _remembered(self, slot: Slot) -> dict[str, Verdict]:
+        return self._verdicts.of(place_of(slot.call.device).environment, slot.problem)
+
+    def _recall(self, slot: Slot) -> None:
+        verdicts = self._remembered(slot)
+        if own := verdicts.get(slot.call.signature(slot.pass_)):
+            self._offer(slot, own.algorithm)
+            # The backward passes can load while the forward one runs.
+            for verdict in verdicts.values():
+                if not self._keeps_stock(slot, verdict):
+                    self._loader(slot).load(slot.problem, verdict.pass_, verdict.algorithm)
+
+    def _offer(self, slot: Slot, algorithm: Algorithm) -> None:
+        verdict = self._remembered(slot).get(slot.call.signature(slot.pass_))
+        holds = (
+            verdict is not None
+            and verdict.algorithm == algorithm
+            and writes_as(slot.problem, slot.pass_, verdict.strides)
+            and (verdict.times is not None or not self._is_timed(slot))
+        )
+        slot.algorithm, slot.verdict = algorithm, verdict if holds else None
+        if slot.verdict and self._keeps_stock(slot, slot.verdict):
+            slot.run_stock(_SLOWER)
+            return
+        exact = slot.call.settings.deterministic
+        slot.run_stock("only wait() may change it" if exact else "the winner is not tried yet")
+        slot.loading = self._loader(slot).load(slot.problem, slot.pass_, algorithm)
+        self._open[slot] = None
+
+    def _conclude(self, slot: Slot) -> None:
+        assert slot.loading is not None
+        try:
+            plan = slot.loading.result()
+            slot.verdict = slot.verdict or self._try(slot, plan)
+        except Exception as error:
+            self.fail(slot, error)
+            return
+        if slot.verdict is None:
+            slot.run_stock("stock lays its output out in another way")
+        elif self._keeps_stock(slot, slot.verdict):
+            slot.run_stock(_SLOWER)
+        else:
+            stream = place_of(slot.call.device).stream
+            slot.runner = Runner(slot.problem, slot.pass_, plan, slot.verdict.strides, stream)
+            slot.loading = None
+
+    def _try(self, slot: Slot, plan: Plan) -> Verdict | None:
+        assert slot.algorithm is not None
+        verdict = try_winner(slot, slot.algorithm, plan, self._override, timed=self._is_timed(slot))
+        if verdict:
+            here = place_of(slot.call.device).environment
+            self._verdicts.keep(here, slot.problem, slot.call.signature(slot.pass_), verdict)
+        return verdict
+
+    def _loader(self, slot: Slot) -> Loader:
+        device = slot.call.device
+        if device not in self._loaders:
+            place = place_of(device)
+            self._loaders[device] = Loader(place.gpu)
+            # A plan file tells what the first step is about to need.
+            lines = [
+                p for p in self._sources.plans.lines if p.environment.id == place.environment.id
+            ]
+            for line in lines[:MOST_WANTED]:
+                self._loaders[device].load(line.problem, line.pass_, line.algorithm)
+        return self._loaders[device]

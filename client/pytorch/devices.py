@@ -1,0 +1,104 @@
+"""What the hook needs of the place where tensors live: a GPU, or the cpu that stands in for one."""
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+
+from convtune.client.verdicts import Timing
+from convtune.tuner.environment import CPU_ENVIRONMENT, BackendName, Environment
+
+# About a millisecond, which is time enough to queue the calls that are to be timed.
+_HOLD_CYCLES = 2_000_000
+
+
+class Place(Protocol):
+    gpu: int | None
+    device: torch.device
+    environment: Environment
+    stream: Callable[[], int]
+
+    def is_capturing(self) -> bool: ...
+
+    def is_idle(self) -> bool:
+        """Whether work that is given to it now starts at once."""
+
+    def give_way(self) -> None:
+        """Finish all work, and hand cached memory back for a tuner to use."""
+
+    def time(self, call: Callable[[], object], repeats: int) -> Timing: ...
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        self.gpu: int | None = index
+        self.device = torch.device("cuda", index)
+        name, cudnn = torch.cuda.get_device_name(index), torch.backends.cudnn.version()
+        self.environment = Environment.of(BackendName.CUDA, name, str(cudnn))
+        self.stream: Callable[[], int] = functools.partial(
+            torch._C._cuda_getCurrentRawStream, index
+        )
+
+    def is_capturing(self) -> bool:
+        with torch.cuda.device(self.gpu):
+            return torch.cuda.is_current_stream_capturing()
+
+    def is_idle(self) -> bool:
+        return not self.is_capturing() and torch.cuda.current_stream(self.gpu).query()
+
+    def give_way(self) -> None:
+        torch.cuda.synchronize(self.device)
+        torch.cuda.empty_cache()
+
+    def time(self, call: Callable[[], object], repeats: int) -> Timing:
+        with torch.cuda.device(self.device):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            # The calls queue up behind this, so that the GPU's time holds none of the host's.
+            torch.cuda._sleep(_HOLD_CYCLES)
+            start.record()
+            host_us = _host_us(call, repeats)
+            end.record()
+            end.synchronize()
+        return Timing(gpu_us=1000 * start.elapsed_time(end) / repeats, host_us=host_us)
+
+
+class Cpu:
+    def __init__(self) -> None:
+        self.gpu: int | None = None
+        self.device = torch.device("cpu")
+        self.environment = CPU_ENVIRONMENT
+        self.stream: Callable[[], int] = lambda: 0
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def is_idle(self) -> bool:
+        return True
+
+    def give_way(self) -> None:
+        """It queues no work, and caches no memory."""
+
+    def time(self, call: Callable[[], object], repeats: int) -> Timing:
+        return Timing(gpu_us=0, host_us=_host_us(call, repeats))
+
+
+def _host_us(call: Callable[[], object], repeats: int) -> float:
+    began = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - began) * 1e6 / repeats
+
+
+@functools.cache
+def place_of(device: int) -> Place:
+    return Cpu() if device < 0 else Gpu(device)
+
+
+def dispatch_key() -> str:
+    """The kind of tensor to hook. It does not start CUDA, after which a job could not fork."""
+    backend = os.environ.get("CONVTUNE_BACKEND", "").strip().lower()
+    has_gpu = torch.version.cuda is not None and torch.cuda.device_count() > 0
+    return "CUDA" if backend == "cuda" or (has_gpu and backend != "cpu") else "CPU"

@@ -1,0 +1,213 @@
+"""One `convtune.enable`: the hook, and all that is done between its calls."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from convtune.client.audit import Audit
+from convtune.client.notices import ProgressLine, Warnings
+from convtune.client.options import Options
+from convtune.client.pytorch.adoption import Adoption
+from convtune.client.pytorch.devices import dispatch_key, place_of
+from convtune.client.pytorch.dispatch import Override
+from convtune.client.pytorch.hook import Hook
+from convtune.client.pytorch.rows import rows_of
+from convtune.client.pytorch.sites import MOST_WANTED, Site, Sites, Slot
+from convtune.client.pytorch.sources import Sources
+from convtune.client.recording import record_layers
+from convtune.client.report import Report
+from convtune.tuner.errors import ConvtuneError
+
+_POLL_S = 0.05
+
+
+class Session:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._removed: str | None = None
+        self._warnings = Warnings()
+        self._lock = threading.RLock()
+        self._sites = Sites()
+        self._audit: Audit[Slot] = Audit()
+        self._audits = not (options.force or options.record)
+        self._unrecorded = False
+        self._override = Override(dispatch_key())
+        self._sources = Sources(options, self._warnings)
+        self._adoption = Adoption(options, self._override, self._sources, self._warnings)
+        self._hook = Hook(self._override, self._sites, self._audit, self)
+        with self._never_failing():
+            self._override.install(self._hook.forward, self._hook.backward)
+
+    @property
+    def hooked(self) -> bool:
+        return self._removed is None
+
+    def site_is_new(self, site: Site) -> None:
+        with self._never_failing():
+            if torch.utils.data.get_worker_info() is not None:
+                self.close("this process is a data loader's worker")
+                return
+            if site.call.settings.deterministic:
+                self._audits = False
+                self._audit.restart()
+            planned = (site.call.x[0], site.call.w[0]) in self._sources.plans.shapes
+            if planned or self._sites.is_steady(site):
+                self._examine(site)
+
+    def site_recurs(self, site: Site) -> None:
+        with self._never_failing():
+            self._want(site)
+
+    def step_begins(self, site: Site) -> None:
+        """Trials are made here, where the last step's activations have been freed."""
+        with self._never_failing():
+            if not self.hooked or place_of(site.call.device).is_capturing():
+                self._audit.skip_step()
+                return
+            if self._unrecorded:
+                self._record(only_recurring=True)
+            tuning = self._adoption.receive() and not self._sources.stalled
+            if self._adoption.conclude(waiting=False) or tuning or self._adoption.loading:
+                self._audit.restart()
+            elif self._audits and self._hook.steps > 1:
+                self._review()
+
+    def winner_failed(self, slot: Slot, error: Exception) -> None:
+        self._adoption.fail(slot, error)
+
+    def wait(self, timeout_s: float | None) -> bool:
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        places = {place_of(site.call.device) for site in self._sites.all()}
+        if any(place.is_capturing() for place in places):
+            raise ConvtuneError("convtune.wait cannot be called while a CUDA graph is captured")
+        if not self.hooked:
+            return True
+        for place in places:
+            place.give_way()
+        with self._never_failing():
+            for site in filter(self._sites.is_steady, self._sites.all()):
+                self._want(site)
+        finished = self._await_winners(deadline)
+        with self._never_failing():
+            # Only now, so that the tuner and the trials each have the GPU to themselves.
+            if self.hooked and self._adoption.conclude(waiting=True):
+                self._audit.restart()
+                for place in places:
+                    place.give_way()
+            self._audit.skip_step()
+            self._record()
+        return finished and not self._sources.stalled
+
+    def report(self) -> Report:
+        with self._lock:
+            rows = rows_of(self._sites.all(), self._sources, self.hooked)
+        return Report(rows, self._hook.steps, self._removed, tuple(self._warnings.given.values()))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_installed = self._override.installed
+        self._override.remove()
+        try:
+            yield
+        finally:
+            self._audit.skip_step()
+            if was_installed and self.hooked:
+                self._override.install(self._hook.forward, self._hook.backward)
+
+    def close(self, reason: str) -> None:
+        with self._lock:
+            if self.hooked:
+                self._removed = reason
+                self._override.remove()
+                self._sources.stop()
+                self._adoption.stop()
+                self._record()
+
+    def abandon_after_fork(self) -> bool:
+        """A child has none of the threads, so it may go on only if there were none yet."""
+        if begun := bool(self._sites.by_key):
+            self._override.remove()
+        return begun
+
+    @contextmanager
+    def _never_failing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                self._warnings.once("hook", f"every layer runs as stock, after {cause}")
+                self.close(f"it met {cause}")
+
+    def _examine(self, site: Site) -> None:
+        if site.examined or not self.hooked:
+            return
+        site.examine()
+        for slot in site.slots.values():
+            self._adoption.begin(slot)
+        for slot in site.slots.values():
+            self._adoption.start_at_once(slot)
+
+    def _want(self, site: Site) -> None:
+        self._examine(site)
+        if site.wanted or not site.slots or not self.hooked:
+            return
+        if not self._sites.want(site):
+            self._warnings.once("shapes", f"only the first {MOST_WANTED} kinds of call are tuned")
+            return
+        self._unrecorded = True
+        for slot in site.slots.values():
+            self._adoption.ask(slot)
+
+    def _await_winners(self, deadline: float) -> bool:
+        line = ProgressLine()
+        try:
+            while self.hooked:
+                with self._never_failing():
+                    tuning = self._adoption.receive() and not self._sources.stalled
+                    if not (tuning or self._adoption.loading):
+                        return True
+                    answered, asked = self._sources.progress
+                    why = f"; waiting, as {cause}" if (cause := self._sources.deferred) else ""
+                    line.show(f"{answered} of {asked} passes tuned{why}" if tuning else "loading")
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(_POLL_S)
+            return False
+        finally:
+            line.clear()
+
+    def _review(self) -> None:
+        if (finding := self._audit.begin_step(time.perf_counter())) is None:
+            return
+        if finding.loss_us_per_step is not None:
+            loss_ms = finding.loss_us_per_step / 1000
+            self.close(f"it took itself out, as it cost {loss_ms:.2f} ms a step more than it saved")
+            return
+        for slot in finding.losers:
+            slot.run_stock("the winner lengthened the step")
+
+    def _record(self, *, only_recurring: bool = False) -> None:
+        """It is also done as the job runs, since one that is killed never reaches `close`."""
+        self._unrecorded = False
+        if self.options.record is None:
+            return
+        sites = [
+            site
+            for site in self._sites.all()
+            if site.wanted or (not only_recurring and self._sites.is_steady(site))
+        ]
+        seen = [
+            (slot.problem, slot.pass_, slot.call.settings.deterministic)
+            for site in sites
+            for slot in site.slots.values()
+        ]
+        try:
+            if seen:
+                record_layers(self.options.record, seen)
+        except (OSError, ConvtuneError) as error:
+            self._warnings.once("record", f"{self.options.record} cannot be written: {error}")

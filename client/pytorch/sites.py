@@ -1,0 +1,102 @@
+"""What is known of each distinct call, in a table that shapes which keep changing cannot swell."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from convtune.client.plans import PlanLine
+from convtune.client.pytorch.calls import Call, Key
+from convtune.client.pytorch.runner import Runner
+from convtune.client.verdicts import Verdict
+from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.backend import Plan
+from convtune.tuner.geometry import Sizes
+from convtune.tuner.problem import Pass, Problem
+
+MOST_WANTED = 1024
+MOST_SITES = 4096
+_MOST_STEADY_SHAPES = 8
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """One pass of a site. Stock runs while it has no `runner`."""
+
+    call: Call
+    problem: Problem
+    pass_: Pass
+    runner: Runner | None = None
+    reason: str = "its shape has not recurred"
+    tuned_calls: int = 0
+    answer: Future[PlanLine] | None = None
+    """The service's, until it has been acted on."""
+    offer: PlanLine | None = None
+    algorithm: Algorithm | None = None
+    loading: Future[Plan] | None = None
+    verdict: Verdict | None = None
+
+    def run_stock(self, reason: str) -> None:
+        self.runner, self.loading, self.reason = None, None, reason
+
+    def describe(self) -> str:
+        return f"{self.problem.describe()} {self.pass_}"
+
+
+@dataclass(eq=False, slots=True)
+class Site:
+    """All the calls that have one key."""
+
+    call: Call
+    has_first_filter: bool
+    """It is a forward call with the first filter that the job used."""
+    calls: int = 0
+    steps: int = 0
+    last_step: int = -1
+    examined: bool = False
+    wanted: bool = False
+    slots: dict[Pass, Slot] = field(default_factory=dict)
+
+    def examine(self) -> None:
+        self.examined = True
+        if problem := self.call.problem():
+            self.slots = {pass_: Slot(self.call, problem, pass_) for pass_ in self.call.passes}
+
+
+class Sites:
+    def __init__(self) -> None:
+        self.by_key: dict[Key, Site] = {}
+        self._wanted = 0
+        self._first_filter: Key | None = None
+        self._inputs_of_filter: dict[Key, set[Sizes]] = {}
+
+    def all(self) -> list[Site]:
+        """A copy, as another thread may add one."""
+        return list(self.by_key.values())
+
+    def add(self, key: Key) -> Site:
+        if len(self.by_key) >= MOST_SITES:
+            self._forget_unwanted()
+        call = Call(*key)
+        self._first_filter = self._first_filter or call.filter
+        inputs = self._inputs_of_filter.setdefault(call.filter, set())
+        if len(inputs) <= _MOST_STEADY_SHAPES:
+            inputs.add(call.x[0])
+        self.by_key[key] = Site(call, call.mask is None and call.filter == self._first_filter)
+        return self.by_key[key]
+
+    def is_steady(self, site: Site) -> bool:
+        """Whether its filter has met only a few sizes of input."""
+        return len(self._inputs_of_filter.get(site.call.filter, ())) <= _MOST_STEADY_SHAPES
+
+    def want(self, site: Site) -> bool:
+        """Keep it for good, if there is room."""
+        if not site.wanted and self._wanted < MOST_WANTED:
+            site.wanted = True
+            self._wanted += 1
+        return site.wanted
+
+    def _forget_unwanted(self) -> None:
+        for key, site in list(self.by_key.items()):
+            if not site.wanted:
+                del self.by_key[key]
+        if len(self._inputs_of_filter) >= MOST_SITES:
+            self._inputs_of_filter.clear()

@@ -1,0 +1,114 @@
+"""Where a job's winners come from: a plan file, a service that it was given, or its own."""
+
+import functools
+import os
+from concurrent.futures import Future
+
+from convtune.client.api import Client
+from convtune.client.asker import Asker, Question
+from convtune.client.node_service import connect_on_node
+from convtune.client.notices import Warnings
+from convtune.client.options import Options
+from convtune.client.plans import PlanLine, Plans, read_plans
+from convtune.client.pytorch.devices import place_of
+from convtune.client.pytorch.sites import Slot
+from convtune.tuner.effort import Effort
+from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.problem import Problem
+from convtune.tuner.spelling import DType, Layout
+
+
+class Sources:
+    def __init__(self, options: Options, warnings: Warnings) -> None:
+        self._options = options
+        self._warnings = warnings
+        self._askers: dict[str, Asker] = {}
+        self._answers: dict[Question, Future[PlanLine]] = {}
+        self._awaited: list[Future[PlanLine]] = []
+        self._channels_last: dict[Slot, Future[PlanLine]] = {}
+        self.plans = Plans([])
+        if options.plans:
+            try:
+                self.plans = Plans(read_plans(options.plans))
+            except InvalidInputError as error:
+                warnings.once("plans", f"the plan file {options.plans} is not used: {error}")
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """How many questions have been answered, and how many asked."""
+        self._awaited = [answer for answer in self._awaited if not answer.done()]
+        return len(self._answers) - len(self._awaited), len(self._answers)
+
+    @property
+    def stalled(self) -> bool:
+        return any(asker.stalled for asker in self._askers.values())
+
+    @property
+    def deferred(self) -> str | None:
+        return next((asker.deferred for asker in self._askers.values() if asker.deferred), None)
+
+    def planned(self, slot: Slot) -> PlanLine | None:
+        if not self.plans.lines:
+            return None
+        here, exact = place_of(slot.call.device).environment, slot.call.settings.deterministic
+        line = self.plans.find(here, slot.problem, slot.pass_, exact)
+        if line is None and all(other.environment.id != here.id for other in self.plans.lines):
+            self._warnings.once(
+                "plans",
+                f"the plan file {self._options.plans} is for "
+                f"{self.plans.lines[0].environment.describe()}, but this is {here.describe()}",
+            )
+        elif line is None and self.plans.find(here, slot.problem, slot.pass_, False):
+            self._warnings.once(
+                "plans",
+                f"{slot.describe()} runs as stock, as its plan is not deterministic; "
+                "make the plan file with --deterministic",
+            )
+        return line
+
+    def may_ask(self, slot: Slot) -> bool:
+        options = self._options
+        if options.plans:
+            return options.url is not None and not slot.call.settings.deterministic
+        return options.record is None
+
+    def ask(self, slot: Slot) -> Future[PlanLine]:
+        return self._ask(slot, slot.problem, self._options.effort)
+
+    def ask_channels_last(self, slot: Slot) -> None:
+        """Only for the report, so a quick search will do."""
+        if twin := _in_channels_last(slot.problem):
+            self._channels_last[slot] = self._ask(slot, twin, Effort.QUICK)
+
+    def channels_last(self, slot: Slot) -> PlanLine | None:
+        if answer := self._channels_last.get(slot):
+            return answer.result() if answer.done() and not answer.exception() else None
+        twin, here = _in_channels_last(slot.problem), place_of(slot.call.device).environment
+        return self.plans.find(here, twin, slot.pass_, False) if twin else None
+
+    def stop(self) -> None:
+        for asker in self._askers.values():
+            asker.stop()
+
+    def _ask(self, slot: Slot, problem: Problem, effort: Effort) -> Future[PlanLine]:
+        place = place_of(slot.call.device)
+        here, exact = place.environment, slot.call.settings.deterministic
+        question = Question(here, problem, slot.pass_, exact, effort)
+        if here.id not in self._askers:
+            asker = Asker(functools.partial(connect_on_node, here, place.gpu), self._warnings)
+            if url := self._options.url or os.environ.get("CONVTUNE_URL"):
+                asker = Asker(functools.partial(Client, url, retries=0), self._warnings, asker)
+            self._askers[here.id] = asker
+        if question not in self._answers:
+            self._answers[question] = question.winner
+            self._awaited.append(question.winner)
+            self._askers[here.id].ask(question)
+        return self._answers[question]
+
+
+def _in_channels_last(problem: Problem) -> Problem | None:
+    """The same layer, if it is channels first and PyTorch could run it channels last."""
+    could = len(problem.stride) > 1 and problem.dtype is not DType.FLOAT64
+    if could and problem.layout is Layout.CHANNELS_FIRST:
+        return problem.model_copy(update={"layout": Layout.CHANNELS_LAST})
+    return None

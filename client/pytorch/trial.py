@@ -1,0 +1,90 @@
+"""Running a winner beside stock, on random tensors that are laid out as the job's are."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from convtune.client.pytorch.devices import Place, place_of
+from convtune.client.pytorch.dispatch import Override
+from convtune.client.pytorch.runner import Runner, writes_as
+from convtune.client.pytorch.sites import Slot
+from convtune.client.verdicts import Times, Timing, Verdict
+from convtune.tuner.accuracy import reduction_length
+from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.backend import Plan
+from convtune.tuner.errors import ConvtuneError
+from convtune.tuner.geometry import Geometry, Sizes
+from convtune.tuner.problem import Pass
+
+# The tuner has checked accuracy. This catches a plan that was never meant for the layer.
+_MOST_RELATIVE_ERROR = 0.1
+_ROUNDS = 5
+_REPEATS = 3
+_SLOW_US = 2000
+
+
+def try_winner(
+    slot: Slot, algorithm: Algorithm, plan: Plan, override: Override, *, timed: bool
+) -> Verdict | None:
+    """None if stock's output is laid out in another way. Raises whatever a launch does."""
+    place = place_of(slot.call.device)
+    with torch.no_grad(), torch.autocast(place.device.type, enabled=False):
+        stock, operands = _stock_call(slot, place, override)
+        expected = stock()
+        strides = expected.stride()
+        if not writes_as(slot.problem, slot.pass_, strides):
+            return None
+        runner = Runner(slot.problem, slot.pass_, plan, strides, place.stream)
+        tuned = functools.partial(runner.run, *operands)
+        _require_close(tuned(), expected)
+        del expected
+        times = _time_by_turns(place, stock, tuned) if timed else None
+    return Verdict(pass_=slot.pass_, algorithm=algorithm, strides=strides, times=times)
+
+
+def _stock_call(
+    slot: Slot, place: Place, override: Override
+) -> tuple[Callable[[], Tensor], list[Tensor]]:
+    """The pass as stock runs it, and its operands as a Runner takes them."""
+    call = slot.call
+    # A generator of our own leaves the job's random numbers as they would have been.
+    generator = torch.Generator(place.device).manual_seed(0)
+    scale = reduction_length(Geometry.of(slot.problem, slot.pass_)) ** -0.25
+
+    def random(shape: Sizes, strides: Sizes) -> Tensor:
+        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        storage = torch.empty(span, dtype=call.dtype, device=place.device)
+        return storage.normal_(0, scale, generator=generator).as_strided(shape, strides)
+
+    x, w = random(*call.x), random(*call.w)
+    third = [random(*call.third)] if call.third else []
+    if slot.pass_ is Pass.FORWARD:
+        bias = third[0] if third else None
+        return lambda: override.stock_forward(x, w, bias, *call.parameters), [x, w, *third]
+    dy, for_data = third[0], slot.pass_ is Pass.BACKWARD_DATA
+    arguments = (dy, x, w, None, *call.parameters, [for_data, not for_data, False])
+    return (
+        lambda: override.stock_backward(*arguments)[0 if for_data else 1],
+        [dy, w] if for_data else [x, dy],
+    )
+
+
+def _require_close(actual: Tensor | None, expected: Tensor) -> None:
+    wide = torch.promote_types(expected.dtype, torch.float32)
+    size = functools.partial(torch.linalg.vector_norm, dtype=wide)
+    if actual is None or not size(actual.sub_(expected)) <= _MOST_RELATIVE_ERROR * size(expected):
+        raise ConvtuneError("its result is not stock's")
+
+
+def _time_by_turns(place: Place, stock: Callable[[], object], tuned: Callable[[], object]) -> Times:
+    slow = place.time(stock, 1).work_us > _SLOW_US
+    rounds, repeats = (3, 1) if slow else (_ROUNDS, _REPEATS)
+    samples = [(place.time(stock, repeats), place.time(tuned, repeats)) for _ in range(rounds)]
+    # The least, because a tuner or a data loader may be at work beside this.
+    best = [
+        Timing(gpu_us=min(t.gpu_us for t in side), host_us=min(t.host_us for t in side))
+        for side in zip(*samples, strict=True)
+    ]
+    return Times(stock=best[0], tuned=best[1])

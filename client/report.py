@@ -1,0 +1,88 @@
+"""What `convtune.report` returns."""
+
+import itertools
+from dataclasses import dataclass
+
+from convtune.tuner.problem import Pass, Problem
+
+
+@dataclass(frozen=True)
+class PassReport:
+    """One pass of one layer. Times are for one call, and None where they were not measured."""
+
+    problem: Problem
+    pass_: Pass
+    calls: int
+    tuned_calls: int
+    """How many of the calls a winner ran."""
+    algorithm: str | None
+    """The winner that runs now, or None for stock."""
+    reason: str | None
+    """Why stock runs."""
+    stock_us: float | None
+    tuned_us: float | None
+    channels_last_saves_us: float | None
+
+    @property
+    def saved_us(self) -> float:
+        if self.algorithm is None or self.stock_us is None or self.tuned_us is None:
+            return 0.0
+        return self.stock_us - self.tuned_us
+
+
+@dataclass(frozen=True)
+class Report:
+    """`str` gives it as a table."""
+
+    passes: tuple[PassReport, ...] = ()
+    steps: int = 0
+    removed: str | None = None
+    """Why the hook is not in place, if it is not."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def saved_us_per_step(self) -> float:
+        """By the algorithms that run now, in an average step."""
+        return sum(row.calls * row.saved_us for row in self.passes) / max(self.steps, 1)
+
+    @property
+    def channels_last_saves_us_per_step(self) -> float | None:
+        """What the channels-first layers would save beyond that, where it is known."""
+        known = [
+            row.calls * row.channels_last_saves_us
+            for row in self.passes
+            if row.channels_last_saves_us is not None
+        ]
+        return sum(known) / max(self.steps, 1) if known else None
+
+    def __str__(self) -> str:
+        lines = [_columns("convtune", "Calls", "Stock", "Tuned", "Runs")] if self.passes else []
+        for problem, rows in itertools.groupby(self.passes, lambda row: row.problem):
+            lines.append(problem.describe())
+            for row in rows:
+                times = (_time(row.stock_us), _time(row.tuned_us))
+                runs = row.algorithm or f"stock: {row.reason}"
+                lines.append(_columns(f"  {row.pass_}", f"{row.calls:,}", *times, runs))
+        tuned = sum(row.algorithm is not None for row in self.passes)
+        lines.append(
+            f"{tuned} of {len(self.passes)} passes run a winner, which saves "
+            f"{self.saved_us_per_step / 1000:.2f} ms a step, over {self.steps:,} steps."
+        )
+        if (more_us := self.channels_last_saves_us_per_step) is not None:
+            lines.append(
+                f"Channels last would save about {more_us / 1000:.2f} ms more a step in these "
+                "convolutions alone: see memory_format=torch.channels_last."
+                if more_us > 0
+                else "Channels last would save nothing in these convolutions."
+            )
+        if self.removed:
+            lines.append(f"The hook is out: {self.removed}.")
+        return "\n".join([*lines, *(f"Warning: {text}" for text in self.warnings)])
+
+
+def _columns(name: str, calls: str, stock: str, tuned: str, runs: str) -> str:
+    return f"{name:<17} {calls:>10} {stock:>12} {tuned:>12}  {runs}"
+
+
+def _time(us: float | None) -> str:
+    return "" if us is None else f"{us:,.1f} us"

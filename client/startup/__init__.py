@@ -1,0 +1,1 @@
+"""The folder that `convtune run` puts on PYTHONPATH."""

@@ -1,0 +1,117 @@
+"""`enable`, `wait`, `report` and `disable`: the one hook that a process can have."""
+
+import atexit
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from convtune.client.api import Client
+from convtune.client.notices import speaks_for_node
+from convtune.client.options import Options
+from convtune.client.report import Report
+from convtune.tuner.effort import Effort
+from convtune.tuner.errors import ConvtuneError, InvalidInputError
+
+if TYPE_CHECKING:
+    from convtune.client.pytorch.session import Session
+
+_session: "Session | None" = None
+
+
+def enable(
+    *,
+    url: str | None = None,
+    plans: str | os.PathLike[str] | None = None,
+    record: str | os.PathLike[str] | None = None,
+    effort: Effort | str = Effort.STANDARD,
+    force: bool = False,
+) -> None:
+    """Make PyTorch's convolutions run their winners, from now on, in every thread.
+
+    Winners come from the plan file `plans`, from `url` or CONVTUNE_URL, or else from a service
+    that is started on this node. `record` only writes the layers to a file. `force` runs each
+    winner even where stock is faster. With no arguments, a hook that is in place stays as it is.
+    """
+    global _session
+    if effort not in list(Effort):
+        raise InvalidInputError("effort", f"must be one of {', '.join(Effort)}")
+    if record and (plans or url):
+        raise InvalidInputError("record", "runs every layer as stock, so give no url or plans")
+    if url:
+        Client(url)  # It raises for a malformed one.
+    options = Options(url, _absolute(plans), _absolute(record), Effort(effort), force)
+    try:
+        # First and by itself, since under `convtune run` this import calls `enable` too.
+        torch = importlib.import_module("torch")
+    except ImportError as error:
+        raise ConvtuneError(f"convtune.enable needs PyTorch: {error}") from None
+    if not hasattr(torch.library, "get_kernel"):
+        raise ConvtuneError(f"convtune.enable needs PyTorch 2.9 or later, not {torch.__version__}")
+    from convtune.client.pytorch.session import Session
+
+    if _session and _session.hooked and options in (Options(), _session.options):
+        return
+    disable()
+    _session = Session(options)
+
+
+def wait(timeout_s: float | None = 3600.0) -> bool:
+    """Block until every layer seen so far is tuned and, if its winner is no slower, in use.
+
+    Call it between steps. Returns False if the time ran out or the service failed.
+    """
+    if timeout_s is not None and not timeout_s >= 0:
+        raise InvalidInputError("timeout_s", "must be 0 or more, or None")
+    return _session.wait(timeout_s) if _session else True
+
+
+def report() -> Report:
+    """What runs for each layer, and what it saves. Print it for a table."""
+    return _session.report() if _session else Report(removed="convtune.enable was not called")
+
+
+def disable() -> None:
+    """Give PyTorch its own convolutions back. Call it while none is running."""
+    if _session:
+        _session.close("convtune.disable was called")
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Run pure stock within the block, to compare with, and then go on as before."""
+    with _session.paused() if _session else nullcontext():
+        yield
+
+
+def enable_for_run(options: dict[str, Any]) -> None:
+    enable(**options)
+    atexit.register(_print_report)
+
+
+def _print_report() -> None:
+    # A launcher such as torchrun has run no convolution, and has nothing to say.
+    if speaks_for_node() and (final := report()).steps:
+        print(final, file=sys.stderr)
+
+
+def _absolute(path: str | os.PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path).absolute()
+
+
+def _close_at_exit() -> None:
+    if _session:
+        _session.close("the process is ending")
+
+
+def _leave_to_parent() -> None:
+    global _session
+    if _session and _session.abandon_after_fork():
+        _session = None
+
+
+atexit.register(_close_at_exit)
+os.register_at_fork(after_in_child=_leave_to_parent)

@@ -1,0 +1,59 @@
+import os
+import tempfile
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import convtune
+from benchmarks.server import fresh_server
+from convtune.client.verdicts import Times, Timing
+
+
+@pytest.fixture(autouse=True)
+def own_settings(request, tmp_path, monkeypatch):
+    """No test reaches the developer's own database, cache or service, or leaves the hook in."""
+    for name in list(os.environ):
+        if name.startswith("CONVTUNE_") and not name.startswith("CONVTUNE_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CONVTUNE_DB", str(tmp_path / "store.db"))
+    monkeypatch.setenv("CONVTUNE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CONVTUNE_WHEN_BUSY", "ignore")
+    on_gpu = request.node.get_closest_marker("gpu")
+    monkeypatch.setenv("CONVTUNE_BACKEND", "cuda" if on_gpu else "cpu")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    yield
+    convtune.disable()
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def timings(monkeypatch):
+    """Trials see these host times, and nothing is really timed. `trials` counts them."""
+
+    def time_by_turns(*_):
+        scripted.trials += 1
+        stock, tuned = (Timing(gpu_us=0, host_us=us) for us in (scripted.stock, scripted.tuned))
+        return Times(stock=stock, tuned=tuned)
+
+    scripted = SimpleNamespace(stock=1000, tuned=400, trials=0)
+    monkeypatch.setattr("convtune.client.pytorch.trial._time_by_turns", time_by_turns)
+    return scripted
+
+
+@pytest.fixture(scope="session")
+def url():
+    with fresh_server(CONVTUNE_BACKEND="cpu", CONVTUNE_TOKEN="") as url:
+        yield url
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

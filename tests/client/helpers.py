@@ -1,0 +1,136 @@
+import json
+import logging
+import socket
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import torch
+from torch import nn
+
+import convtune
+from convtune.client.plans import PlanLine
+from convtune.client.pytorch.devices import place_of
+from convtune.tuner.algorithm import (
+    CpuAlgorithm,
+    EngineAlgorithm,
+    KernelAlgorithm,
+    is_slow_to_build,
+)
+from convtune.tuner.errors import LoadError
+from convtune.tuner.geometry import Geometry
+
+
+def small_net(device="cpu", layout=torch.contiguous_format):
+    """Three layers, and so eight passes: the input needs no gradient."""
+    torch.manual_seed(0)
+    layers = [
+        nn.Conv2d(8, 16, 3, padding=1),
+        nn.Tanh(),
+        nn.Conv2d(16, 16, 3, stride=2, padding=1, groups=16, bias=False),
+        nn.Tanh(),
+        nn.ConvTranspose2d(16, 8, 2, stride=2),
+    ]
+    net = nn.Sequential(*layers).to(device, memory_format=layout)
+    return net, torch.randn(4, 8, 8, 8, device=device).contiguous(memory_format=layout)
+
+
+def step(net, x):
+    """The output, and every gradient."""
+    y = net(x)
+    return [y.detach(), *torch.autograd.grad(y.float().square().sum(), list(net.parameters()))]
+
+
+def assert_same(actual, expected, tolerance=None):
+    """Dtypes, shapes and strides are equal, and values within a share of the largest."""
+    for ours, stock in zip(actual, expected, strict=True):
+        share = tolerance or (1e-2 if stock.is_cuda else 1e-4)
+        largest = float(stock.detach().abs().max()) if stock.numel() else 0
+        torch.testing.assert_close(ours, stock, rtol=0, atol=share * largest, check_stride=True)
+
+
+def tuned_calls():
+    return sum(row.tuned_calls for row in convtune.report().passes)
+
+
+def running():
+    return [row.algorithm is not None for row in convtune.report().passes]
+
+
+def warnings_in(caplog):
+    ours = [r for r in caplog.records if r.name == "convtune" and r.levelno == logging.WARNING]
+    return [record.getMessage() for record in ours]
+
+
+def write_plans(path, work, device="cpu"):
+    """A plan file for whatever `work` runs, with algorithms that launch but were never tuned."""
+    convtune.enable(record=path.with_name("shapes.jsonl"))
+    work()
+    convtune.disable()
+    here = place_of(-1 if device == "cpu" else torch.cuda.current_device()).environment
+    lines = [
+        PlanLine(
+            problem=problem,
+            pass_=pass_,
+            algorithm=_some_algorithm(problem, pass_, here),
+            deterministic=True,
+            elapsed_us=1,
+            environment=here,
+        ).model_dump_json()
+        for problem, pass_ in dict.fromkeys((r.problem, r.pass_) for r in convtune.report().passes)
+    ]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def _some_algorithm(problem, pass_, here):
+    if here.cudnn is None:
+        return CpuAlgorithm(name="im2col", environment=here.id)
+    from convtune.tuner.cuda import direct
+    from convtune.tuner.cuda.catalogue import CudaCatalogue
+    from convtune.tuner.cuda.driver import current_gpu
+
+    listed = CudaCatalogue(current_gpu(), Geometry.of(problem, pass_)).candidates()
+    for algorithm in (candidate.algorithm for candidate in listed if candidate.heuristic):
+        if isinstance(algorithm, EngineAlgorithm) and not is_slow_to_build(algorithm):
+            try:
+                if convtune.load(problem, pass_, algorithm).plan.deterministic:
+                    return algorithm
+            except LoadError:
+                continue
+    return KernelAlgorithm(name=direct.NAME, environment=here.id, version=direct.VERSION)
+
+
+@contextmanager
+def scripted_service(reply):
+    """Yields the URL of a server whose `reply(path, body)` gives each status and content."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, content = reply(self.path, body)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(content if type(content) is bytes else json.dumps(content).encode())
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def dead_service(*, hangs=False):
+    """Yields the URL of a port of our own, which refuses connections or never answers."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        if hangs:
+            held.listen()
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

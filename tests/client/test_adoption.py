@@ -1,0 +1,291 @@
+"""When a winner is taken up, and when it is given back."""
+
+import itertools
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.nn import functional
+
+import convtune
+from convtune.client.audit import SAMPLE_STEPS
+from convtune.client.pytorch import dispatch, sites
+from convtune.client.pytorch.devices import Gpu
+from convtune.client.pytorch.runner import Runner
+from convtune.client.verdicts import Times, Timing
+from convtune.tuner.cpu.algorithms import NumpyPlan
+from convtune.tuner.errors import LoadError
+from tests.app.helpers import eventually
+from tests.client.helpers import (
+    assert_same,
+    running,
+    small_net,
+    step,
+    tuned_calls,
+    warnings_in,
+    write_plans,
+)
+from tests.made_up_runs import H100
+
+
+@pytest.fixture
+def job(tmp_path):
+    net, x = small_net()
+    plans = write_plans(tmp_path / "plans.jsonl", lambda: step(net, x))
+    return SimpleNamespace(step=lambda: step(net, x), plans=plans, expected=step(net, x))
+
+
+def adopt(job, **options):
+    convtune.enable(plans=job.plans, **options)
+    assert_same(job.step(), job.expected)
+    assert convtune.wait()
+    assert_same(job.step(), job.expected)
+
+
+def test_a_faster_winner_is_adopted_and_reported(job, timings):
+    adopt(job)
+    report = convtune.report()
+    assert {(r.calls, r.tuned_calls, r.stock_us, r.tuned_us) for r in report.passes} == {
+        (2, 1, 1000, 400)
+    }
+    assert "8 of 8 passes run a winner, which saves 4.80 ms a step" in str(report)
+
+
+def test_a_slower_winner_is_not(job, timings):
+    timings.tuned = 1100
+    adopt(job)
+    assert (tuned_calls(), convtune.report().saved_us_per_step) == (0, 0)
+    assert str(convtune.report()).count("stock: the winner is slower") == 8
+
+
+def test_real_trials_time_both_sides(device, tmp_path):
+    net, x = small_net(device)
+    convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: step(net, x), device))
+    step(net, x)
+    assert convtune.wait()
+    assert [row.stock_us > 0 < row.tuned_us for row in convtune.report().passes] == [True] * 8
+
+
+def test_host_time_counts_unless_it_is_hidden():
+    times = Times(stock=Timing(gpu_us=20, host_us=15), tuned=Timing(gpu_us=10, host_us=40))
+    assert [times.favour_winner(host_is_hidden=hidden) for hidden in (True, False)] == [True, False]
+
+
+def test_a_later_run_neither_tries_the_winners_nor_runs_stock(job, timings, monkeypatch):
+    adopt(job)
+    convtune.disable()
+    original = dispatch.Override.__init__
+
+    def without_stock(override, key):
+        original(override, key)
+        override.stock_forward = override.stock_backward = None
+
+    monkeypatch.setattr(dispatch.Override, "__init__", without_stock)
+    convtune.enable(plans=job.plans)
+    assert_same(job.step(), job.expected)
+    assert (tuned_calls(), timings.trials) == (8, 8)
+
+
+def test_a_loss_is_remembered_too_but_not_for_another_winner(job, timings):
+    timings.tuned = 2000
+    adopt(job)
+    convtune.disable()
+    timings.tuned = 400
+    adopt(job)
+    assert (tuned_calls(), timings.trials) == (0, 8)
+    convtune.disable()
+    job.plans.write_text(job.plans.read_text().replace("im2col", "direct"))
+    adopt(job)
+    assert (tuned_calls(), timings.trials) == (8, 16)
+
+
+def test_damaged_verdicts_are_made_again(job, timings, tmp_path):
+    adopt(job)
+    convtune.disable()
+    for path in (tmp_path / "cache").rglob("*.json"):
+        path.write_text(path.read_text()[:-9])
+    adopt(job)
+    assert (tuned_calls(), timings.trials) == (8, 16)
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(job, timings, tmp_path, caplog):
+    (tmp_path / "cache").touch()
+    adopt(job)
+    assert (tuned_calls(), len(warnings_in(caplog))) == (8, 1)
+
+
+def test_winners_are_adopted_between_steps_without_wait(job, timings):
+    convtune.enable(plans=job.plans)
+    eventually(lambda: job.step() and all(running()))
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (LoadError("CUDNN_STATUS_EXECUTION_FAILED"), "CUDNN_STATUS_EXECUTION_FAILED"),
+        (torch.OutOfMemoryError("CUDA out of memory"), "no memory"),
+    ],
+)
+def test_a_launch_that_fails_gives_way_to_stock(job, monkeypatch, caplog, error, cause):
+    faults, run = [], NumpyPlan.run
+
+    def failing(*arguments):
+        if faults:
+            raise error
+        run(*arguments)
+
+    monkeypatch.setattr(NumpyPlan, "run", failing)
+    adopt(job, force=True)
+    faults.append(error)
+    for _ in range(2):
+        assert_same(job.step(), job.expected)
+    (warning,) = warnings_in(caplog)
+    assert cause in warning
+    assert running() == [False] * 8
+
+
+@pytest.mark.gpu
+def test_no_memory_for_the_workspace(tmp_path, caplog, monkeypatch):
+    net, x = small_net("cuda")
+    expected, original = step(net, x), Runner.__init__
+
+    def greedy(runner, problem, pass_, plan, *rest):
+        original(
+            runner, problem, pass_, SimpleNamespace(run=plan.run, workspace_bytes=2**42), *rest
+        )
+
+    monkeypatch.setattr(Runner, "__init__", greedy)
+    plans = write_plans(tmp_path / "plans.jsonl", lambda: step(net, x), "cuda")
+    convtune.enable(plans=plans, force=True)
+    assert_same(step(net, x), expected)
+    (warning,) = warnings_in(caplog)
+    assert "no memory" in warning
+
+
+def test_a_winner_with_another_result_never_runs(job, monkeypatch, caplog):
+    monkeypatch.setattr(NumpyPlan, "run", lambda *_: None)
+    adopt(job, force=True)
+    (warning,) = warnings_in(caplog)
+    assert ("its result is not stock's" in warning, tuned_calls()) == (True, 0)
+
+
+def test_a_fault_of_the_hooks_own_takes_it_out(job, monkeypatch, caplog):
+    monkeypatch.setattr(sites.Site, "examine", lambda _: 1 / 0)
+    adopt(job)
+    (warning,) = warnings_in(caplog)
+    assert "ZeroDivisionError" in warning
+    assert "ZeroDivisionError" in convtune.report().removed
+
+
+def _for_an_h100(text):
+    lines = [json.loads(line) for line in text.splitlines()]
+    for line in lines:
+        line["environment"], line["algorithm"]["environment"] = H100.model_dump(), H100.id
+    return "\n".join(map(json.dumps, lines))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:-20], "line 8: is not valid JSON"),
+        (lambda text: "", "holds no plans"),
+        (lambda text: text.replace('plan","version":1', 'plan","version":2'), "newer release"),
+        (lambda text: text.replace('"version":1}', '"version":0}'), "version 0 of its template"),
+        (lambda text: text.replace("im2col", "magic"), "no cpu algorithm named magic"),
+        (_for_an_h100, "is for NVIDIA H100"),
+    ],
+)
+def test_a_stale_or_damaged_plan_file_costs_one_warning(job, caplog, tmp_path, damage, cause):
+    job.plans.write_text(damage(job.plans.read_text()))
+    adopt(job, force=True)
+    (warning,) = warnings_in(caplog)
+    assert cause in warning
+    assert tuned_calls() == 0
+    assert not list(tmp_path.glob("convtune-*")), "a service was started"
+
+
+def audited(train):
+    """Enough steps for a finding, each of which takes a millisecond by the hook's clock."""
+    with pytest.MonkeyPatch.context() as patch:
+        clock = SimpleNamespace(perf_counter=itertools.count(0, 0.001).__next__)
+        patch.setattr("convtune.client.pytorch.session.time", clock)
+        for _ in range(SAMPLE_STEPS + 4):
+            train()
+    return convtune.report()
+
+
+@pytest.mark.parametrize(("tuned_us", "stays"), [(400, True), (1000, False)])
+def test_the_hook_takes_itself_out_if_it_costs_more_than_it_saves(job, timings, tuned_us, stays):
+    timings.tuned = tuned_us
+    adopt(job)
+    report = audited(lambda: assert_same(job.step(), job.expected))
+    assert ("took itself out" in str(report), all(running())) == (not stays, stays)
+    assert (report.passes[0].calls == SAMPLE_STEPS + 6) == stays
+
+
+@pytest.mark.gpu
+def test_a_step_that_is_bound_by_the_host_loses_the_hook(tmp_path, timings, monkeypatch):
+    timings.tuned = timings.stock
+    # Other tests share the GPU, and could keep its queue from emptying.
+    is_idle = Gpu.is_idle
+    monkeypatch.setattr(Gpu, "is_idle", lambda gpu: torch.cuda.synchronize() or is_idle(gpu))
+    net, x = small_net("cuda")
+    expected = step(net, x)
+    convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: step(net, x), "cuda"))
+    step(net, x)
+    assert convtune.wait()
+    assert "took itself out" in str(audited(lambda: assert_same(step(net, x), expected)))
+
+
+def test_under_determinism_a_plan_file_alone_decides(job, timings, deterministic):
+    timings.tuned = 2000
+    convtune.enable(plans=job.plans)
+    report = audited(lambda: assert_same(job.step(), job.expected))
+    assert {row.tuned_calls for row in report.passes} == {SAMPLE_STEPS + 4}
+    assert (timings.trials, report.removed) == (0, None)
+
+
+def test_under_determinism_other_plans_are_refused(job, deterministic, caplog):
+    text = job.plans.read_text()
+    job.plans.write_text(text.replace('"deterministic":true', '"deterministic":false'))
+    adopt(job)
+    (warning,) = warnings_in(caplog)
+    assert ("not deterministic" in warning, tuned_calls()) == (True, 0)
+
+
+def test_shapes_that_keep_changing_are_not_kept_or_tuned(tmp_path, monkeypatch):
+    monkeypatch.setattr(sites, "MOST_SITES", 32)
+    shapes, w = tmp_path / "shapes.jsonl", torch.randn(2, 2, 3, requires_grad=True)
+    convtune.enable(record=shapes)
+    for length in range(10, 200):
+        for each in (length, 5):
+            y = functional.conv1d(torch.randn(1, 2, each), w)
+        y.sum().backward()
+    convtune.wait()
+    assert len(convtune.client.training._session._sites.all()) <= 32
+    assert [json.loads(line)["input"] for line in shapes.read_text().splitlines()] == [[1, 2, 5]]
+
+
+def test_only_so_many_shapes_are_tuned_even_if_they_recur(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(sites, "MOST_WANTED", 4)
+    shapes, w = tmp_path / "shapes.jsonl", torch.randn(2, 2, 3)
+    convtune.enable(record=shapes)
+    for length in [*range(10, 30)] * 3:
+        functional.conv1d(torch.randn(1, 2, length), w)
+    convtune.disable()
+    assert (len(shapes.read_text().splitlines()), len(warnings_in(caplog))) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "field"),
+    [
+        ({"effort": "most"}, "effort"),
+        ({"url": "localhost:8420"}, "url"),
+        ({"record": "a", "plans": "b"}, "record"),
+    ],
+)
+def test_bad_arguments_are_named(options, field):
+    with pytest.raises(convtune.InvalidInputError) as caught:
+        convtune.enable(**options)
+    assert caught.value.field == field

@@ -1,0 +1,40 @@
+"""PyTorch's own convolution samples: outputs and gradients on winners, beside stock's."""
+
+import pytest
+import torch
+
+import convtune
+from tests.client.helpers import assert_same, warnings_in, write_plans
+
+_OPERATORS = [f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)]
+
+
+def _samples(name, device, dtype):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    (operator,) = (op for op in op_db if op.name == f"nn.functional.{name}")
+    return operator, list(operator.sample_inputs(device, dtype, requires_grad=True))
+
+
+@pytest.mark.parametrize("name", _OPERATORS)
+def test_samples(name, device, tmp_path, caplog):
+    dtype = torch.float32 if device == "cpu" or "2d" not in name else torch.bfloat16
+    operator, samples = _samples(name, device, dtype)
+
+    def work():
+        results = []
+        for sample in samples:
+            y = operator(sample.input, *sample.args, **sample.kwargs)
+            inputs = [each for each in (sample.input, *sample.args) if torch.is_tensor(each)]
+            dy = torch.arange(y.numel(), device=device).sin().to(dtype).view(y.shape)
+            results += [y.detach(), *torch.autograd.grad(y, inputs, dy)]
+        return results
+
+    expected = work()
+    convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", work, device), force=True)
+    actual = work()
+    assert warnings_in(caplog) == []
+    assert_same(actual, expected, 0.03 if dtype is torch.bfloat16 else None)
+    rows = convtune.report().passes
+    assert rows
+    assert [row for row in rows if row.tuned_calls < row.calls] == []

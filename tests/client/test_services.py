@@ -1,0 +1,259 @@
+"""The hook beside services: good ones, bad ones, and the one that it starts."""
+
+import json
+import threading
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+import convtune
+from convtune.client import asker
+from convtune.client.node_service import connect_on_node
+from convtune.tuner.environment import CPU_ENVIRONMENT
+from tests.app.helpers import eventually
+from tests.client.helpers import (
+    assert_same,
+    dead_service,
+    running,
+    scripted_service,
+    small_net,
+    step,
+    tuned_calls,
+    warnings_in,
+)
+
+
+@pytest.fixture
+def train():
+    net, x = small_net()
+    expected = step(net, x)
+
+    def train(steps=1):
+        for _ in range(steps):
+            assert_same(step(net, x), expected)
+        return True
+
+    return train
+
+
+def relay(url, path, body):
+    reply = httpx.request("POST" if body else "GET", url + path, content=body, timeout=60)
+    return reply.status_code, reply.content
+
+
+def for_each(body, item):
+    return 200, {"items": [item] * len(json.loads(body)["requests"])}
+
+
+def error(status, cause):
+    return {"error": {"status": status, "field": "environment", "cause": cause}}
+
+
+def test_layers_are_tuned_as_the_job_runs(train, url, timings, monkeypatch, caplog):
+    monkeypatch.setenv("CONVTUNE_URL", url)
+    convtune.enable(effort="quick")
+    eventually(lambda: train() and all(running()))
+    assert warnings_in(caplog) == []
+
+
+def test_wait_shows_progress_and_the_report_weighs_channels_last(train, url, timings, capsys):
+    convtune.enable(url=url, effort="quick")
+    train()
+    assert convtune.wait()
+    assert "0 of 8 passes tuned" in capsys.readouterr().err
+    assert running() == [True] * 8
+    assert all(row.channels_last_saves_us is not None for row in convtune.report().passes)
+    assert "Channels last would save" in str(convtune.report())
+
+
+def test_a_later_run_starts_on_its_winners_with_the_service_down(train, url, timings):
+    convtune.enable(url=url, effort="quick")
+    train()
+    assert convtune.wait()
+    with dead_service() as down:
+        convtune.enable(url=down)
+        train(5)
+        assert tuned_calls() == 5 * 8
+
+
+def test_a_remembered_winner_gives_way_to_the_services_new_one(train, url, timings):
+    def choosing(name):
+        def reply(path, body):
+            status, content = relay(url, path, body)
+            for other in (b"direct", b"im2col", b"fft"):
+                content = content.replace(b'"name":"%b"' % other, b'"name":"%b"' % name.encode())
+            return status, content
+
+        return reply
+
+    for name in ("direct", "fft"):
+        with scripted_service(choosing(name)) as service:
+            convtune.enable(url=service, effort="quick")
+            train()
+            assert convtune.wait()
+            assert {row.algorithm for row in convtune.report().passes} == {name}
+
+
+def test_under_determinism_only_wait_changes_an_algorithm(train, url, timings, deterministic):
+    convtune.enable(url=url, effort="quick")
+    train(3)
+    eventually(lambda: train() and str(convtune.report()).count("only wait()") == 8)
+    eventually(lambda: not convtune.client.training._session._adoption.loading)
+    train(2)
+    assert tuned_calls() == 0
+    assert convtune.wait()
+    train()
+    assert tuned_calls() == 8
+
+
+def test_no_step_waits_for_a_service_that_hangs(train):
+    asked, released = threading.Event(), threading.Event()
+
+    def hang(*_):
+        asked.set()
+        released.wait()
+        return 503, b""
+
+    with scripted_service(hang) as url:
+        convtune.enable(url=url)
+        try:
+            eventually(lambda: train() and asked.is_set())
+            train(3)
+            assert not convtune.wait(timeout_s=0)
+        finally:
+            released.set()
+
+
+def test_a_service_that_is_down_costs_one_warning(train, monkeypatch, caplog):
+    monkeypatch.setattr(asker, "GRACE_S", 0.3)
+    with dead_service() as url:
+        convtune.enable(url=url)
+        train()
+        assert not convtune.wait()
+        train(3)
+    (warning,) = warnings_in(caplog)
+    assert f"no answer from {url}" in warning
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (lambda *_: (200, b"<html>"), "is not one that this convtune knows"),
+        (lambda *_: (200, {"items": []}), "is not one that this convtune knows"),
+        (lambda _, body: for_each(body, {"results": 7}), "is not one that this convtune knows"),
+        (lambda *_: (500, b"oops"), "HTTP status 500"),
+        (lambda *_: (401, error(401, "that is not the token")), "that is not the token"),
+        (lambda _, body: for_each(body, error(503, "the GPU fell off")), "the GPU fell off"),
+    ],
+)
+def test_nonsense_and_refusals_cost_one_warning(train, caplog, reply, cause):
+    with scripted_service(reply) as url:
+        convtune.enable(url=url)
+        train()
+        convtune.wait()
+        train(3)
+    (warning,) = warnings_in(caplog)
+    assert (cause in warning, tuned_calls()) == (True, 0)
+
+
+def test_an_answer_for_another_layer_is_not_used(train, url, caplog):
+    other = convtune.Client(url).tune(input=[1, 2, 4], filter=[2, 2, 1], effort="quick")
+    with scripted_service(lambda _, body: for_each(body, other.model_dump(mode="json"))) as liar:
+        convtune.enable(url=liar, force=True)
+        train()
+        convtune.wait()
+        train()
+    (warning,) = warnings_in(caplog)
+    assert ("another question" in warning, tuned_calls()) == (True, 0)
+
+
+def test_a_sidecar_that_is_starting_full_or_restarted_is_asked_again(train, url, timings, caplog):
+    job = {
+        "id": "gone",
+        "state": "queued",
+        "progress": dict.fromkeys(["stage", "pass", "deferred"]),
+    }
+    job["progress"] |= dict.fromkeys(["passes_done", "candidates_done", "candidates_total"], 0)
+    job["progress"]["passes_total"] = 1
+    mishaps = [
+        lambda _: (503, b"starting"),
+        lambda body: (200, {"items": [job, *for_each(body, error(429, "full"))[1]["items"][1:]]}),
+        lambda _: (404, error(404, "there is no job gone")),
+    ]
+
+    def reply(path, body):
+        return mishaps.pop(0)(body) if mishaps else relay(url, path, body)
+
+    with scripted_service(reply) as sidecar:
+        convtune.enable(url=sidecar, effort="quick")
+        train()
+        assert convtune.wait()
+    assert (running(), warnings_in(caplog)) == ([True] * 8, [])
+
+
+def test_after_a_409_the_node_tunes_for_itself_and_its_service_then_ends(
+    train, timings, caplog, tmp_path
+):
+    sent = []
+
+    def reply(_, body):
+        sent.extend(request["environment"] for request in json.loads(body)["requests"])
+        return for_each(body, error(409, "this service tunes on an A100"))
+
+    with scripted_service(reply) as url:
+        convtune.enable(url=url, effort="quick")
+        train()
+        assert convtune.wait()
+    (warning,) = warnings_in(caplog)
+    assert ("A100" in warning, running()) == (True, [True] * 8)
+    assert sent[0] == {"device": "cpu", "cudnn": None}
+    own = connect_on_node(CPU_ENVIRONMENT, None)
+    assert httpx.get(f"{own.url}/v1/runs").status_code == 401
+    eventually(lambda: not processes_naming(tmp_path))
+
+
+def test_a_service_that_cannot_start_costs_one_warning(train, monkeypatch, caplog):
+    monkeypatch.setenv("CONVTUNE_WHEN_BUSY", "sulk")
+    convtune.enable()
+    train()
+    assert not convtune.wait()
+    (warning,) = warnings_in(caplog)
+    assert "CONVTUNE_WHEN_BUSY" in warning
+
+
+def test_a_folder_that_others_can_enter_is_not_trusted(tmp_path):
+    folder = tmp_path / f"convtune-{tmp_path.stat().st_uid}"
+    folder.mkdir()
+    folder.chmod(0o777)
+    with pytest.raises(convtune.ConvtuneError, match="not this user's alone"):
+        connect_on_node(CPU_ENVIRONMENT, None)
+
+
+@pytest.mark.gpu
+def test_the_nodes_service_tunes_on_the_gpu_and_then_leaves_it(tmp_path, caplog):
+    net, x = small_net("cuda")
+    net = net[:1]
+    expected = step(net, x)
+    convtune.enable(effort="quick", force=True)
+    step(net, x)
+    assert convtune.wait(120), convtune.report()
+    assert_same(step(net, x), expected)
+    assert (tuned_calls(), warnings_in(caplog)) == (2, [])
+    maps = Path("/proc/self/maps").read_text().split()
+    assert len({path for path in maps if "/libcudnn.so" in path}) == 1
+    eventually(lambda: not processes_naming(tmp_path))
+
+
+def processes_naming(folder):
+    """Those of the service in that folder, which alone keep a worker."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if str(folder).encode() in path.read_bytes():
+                found.append(path)
+        except OSError:
+            continue
+    time.sleep(0.1)
+    return found

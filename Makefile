@@ -2,6 +2,8 @@ PYTHON ?= python3
 PORT ?= 8420
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Installed apart from the constraints, since a CUDA build pins NVIDIA libraries of its own.
+TORCH ?= torch==2.13.0
 
 # CUDA 13 needs driver 580. Without a GPU this is empty; `make run GPU_EXTRA=` also skips it.
 GPU_EXTRA ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
@@ -37,4 +39,5 @@ $(RUNTIME): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(TOOLS): $(RUNTIME)
 	$(INSTALL) --editable '.[dev,postgres]'
+	$(BIN)/python -m pip install --quiet $(TORCH)
 	@touch $@

@@ -18,22 +18,21 @@ from pathlib import Path
 from convtune.client.api import Client
 from convtune.client.run_options import RUN_VARIABLE
 from convtune.client.transport import ServiceError
-from convtune.tuner.cuda.driver import find_gpus
 from convtune.tuner.environment import Environment
 from convtune.tuner.errors import ConvtuneError
 
 _START_TIMEOUT_S = 180
 
 
-def connect_on_node(environment: Environment, gpu: int | None) -> Client:
-    """A service that is started here tunes on `gpu` alone. Raises ConvtuneError or OSError."""
+def connect_on_node(environment: Environment, uuid: str | None) -> Client:
+    """A service that is started here tunes on that GPU alone. Raises ConvtuneError or OSError."""
     identity = json.dumps([environment.id, os.environ.get("CONVTUNE_DB"), sys.prefix])
     stem = _private_folder() / hashlib.sha256(identity.encode()).hexdigest()[:16]
     address = stem.with_suffix(".json")
     with stem.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
-            return _running(address) or _start(address, gpu)
+            return _running(address) or _start(address, _environ(environment, uuid))
         finally:
             # Closing would not release it while a forked data loader holds a copy.
             fcntl.flock(lock, fcntl.LOCK_UN)
@@ -62,7 +61,7 @@ def _running(address: Path) -> Client | None:
     return None
 
 
-def _start(address: Path, gpu: int | None) -> Client:
+def _start(address: Path, environ: dict[str, str]) -> Client:
     address.unlink(missing_ok=True)
     log = address.with_suffix(".log")
     with log.open("wb") as output:
@@ -72,7 +71,7 @@ def _start(address: Path, gpu: int | None) -> Client:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env=_environ(gpu),
+            env=environ,
             start_new_session=True,
         )
     threading.Thread(target=process.wait, name="convtune-reaper", daemon=True).start()
@@ -88,22 +87,22 @@ def _start(address: Path, gpu: int | None) -> Client:
     return _client_at(address)
 
 
-def _environ(gpu: int | None) -> dict[str, str]:
+def _environ(environment: Environment, uuid: str | None) -> dict[str, str]:
     environ = {
         "CONVTUNE_IDLE_S": "2",
         **os.environ,
         "CONVTUNE_TOKEN": secrets.token_hex(32),
-        "CONVTUNE_BACKEND": "cpu" if gpu is None else "cuda",
+        "CONVTUNE_BACKEND": environment.backend.value,
     }
     # The convtune that this process imported, but none of the trainer's own modules.
     if (root := str(Path(__file__).parents[2])) not in site.getsitepackages():
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, [root, os.getenv("PYTHONPATH")]))
     for name in (RUN_VARIABLE, "CONVTUNE_URL"):
         environ.pop(name, None)
-    if gpu is not None:
-        environ["CUDA_VISIBLE_DEVICES"] = find_gpus()[gpu].uuid or str(gpu)
-        if cudnn := _cudnn_outside_a_wheel():
-            environ["LD_PRELOAD"] = f"{cudnn} {environ.get('LD_PRELOAD', '')}".strip()
+    if uuid:
+        environ["CUDA_VISIBLE_DEVICES"] = uuid
+    if cudnn := _cudnn_outside_a_wheel():
+        environ["LD_PRELOAD"] = f"{cudnn} {environ.get('LD_PRELOAD', '')}".strip()
     return environ
 
 

@@ -18,7 +18,8 @@ class Warnings:
         self.given: dict[str, str] = {}
 
     def once(self, topic: str, message: str) -> None:
-        if self.given.setdefault(topic, message) is message:
+        if topic not in self.given:
+            self.given[topic] = message
             _log.warning("convtune: %s", message)
 
 

@@ -17,6 +17,8 @@ _HOLD_CYCLES = 2_000_000
 
 class Place(Protocol):
     gpu: int | None
+    uuid: str | None
+    """What singles it out in CUDA_VISIBLE_DEVICES, where there is any need to."""
     device: torch.device
     environment: Environment
     stream: Callable[[], int]
@@ -36,8 +38,10 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.gpu: int | None = index
         self.device = torch.device("cuda", index)
-        name, cudnn = torch.cuda.get_device_name(index), torch.backends.cudnn.version()
-        self.environment = Environment.of(BackendName.CUDA, name, str(cudnn))
+        found, cudnn = torch.cuda.get_device_properties(index), torch.backends.cudnn.version()
+        self.environment = Environment.of(BackendName.CUDA, found.name, str(cudnn))
+        # A process sees only one MIG slice, and a child of it sees the same.
+        self.uuid = None if " MIG " in found.name else f"GPU-{found.uuid}"
         self.stream: Callable[[], int] = functools.partial(
             torch._C._cuda_getCurrentRawStream, index
         )
@@ -68,6 +72,7 @@ class Gpu:
 class Cpu:
     def __init__(self) -> None:
         self.gpu: int | None = None
+        self.uuid: str | None = None
         self.device = torch.device("cpu")
         self.environment = CPU_ENVIRONMENT
         self.stream: Callable[[], int] = lambda: 0

@@ -65,7 +65,8 @@ class Session:
     def step_begins(self, site: Site) -> None:
         """Trials are made here, where the last step's activations have been freed."""
         with self._never_failing():
-            if not self.hooked or place_of(site.call.device).is_capturing():
+            first = self._hook.steps == 1
+            if first or not self.hooked or place_of(site.call.device).is_capturing():
                 self._audit.skip_step()
                 return
             if self._unrecorded:
@@ -73,7 +74,7 @@ class Session:
             tuning = self._adoption.receive() and not self._sources.stalled
             if self._adoption.conclude(waiting=False) or tuning or self._adoption.loading:
                 self._audit.restart()
-            elif self._audits and self._hook.steps > 1:
+            elif self._audits:
                 self._review()
 
     def winner_failed(self, slot: Slot, error: Exception) -> None:

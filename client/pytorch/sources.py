@@ -95,7 +95,7 @@ class Sources:
         here, exact = place.environment, slot.call.settings.deterministic
         question = Question(here, problem, slot.pass_, exact, effort)
         if here.id not in self._askers:
-            asker = Asker(functools.partial(connect_on_node, here, place.gpu), self._warnings)
+            asker = Asker(functools.partial(connect_on_node, here, place.uuid), self._warnings)
             if url := self._options.url or os.environ.get("CONVTUNE_URL"):
                 asker = Asker(functools.partial(Client, url, retries=0), self._warnings, asker)
             self._askers[here.id] = asker

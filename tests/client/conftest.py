@@ -10,6 +10,12 @@ from benchmarks.server import fresh_server
 from convtune.client.verdicts import Times, Timing
 
 
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """A short one: as TMPDIR it holds sockets, whose paths are limited."""
+    return tmp_path_factory.mktemp("t")
+
+
 @pytest.fixture(autouse=True)
 def own_settings(request, tmp_path, monkeypatch):
     """No test reaches the developer's own database, cache or service, or leaves the hook in."""
@@ -21,6 +27,7 @@ def own_settings(request, tmp_path, monkeypatch):
     monkeypatch.setenv("CONVTUNE_WHEN_BUSY", "ignore")
     on_gpu = request.node.get_closest_marker("gpu")
     monkeypatch.setenv("CONVTUNE_BACKEND", "cuda" if on_gpu else "cpu")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield

@@ -26,7 +26,7 @@ from tests.client.helpers import (
     warnings_in,
     write_plans,
 )
-from tests.made_up_runs import H100
+from tests.made_up_runs import GPU
 
 
 @pytest.fixture
@@ -178,10 +178,10 @@ def test_a_fault_of_the_hooks_own_takes_it_out(job, monkeypatch, caplog):
     assert "ZeroDivisionError" in convtune.report().removed
 
 
-def _for_an_h100(text):
+def _for_a_gpu(text):
     lines = [json.loads(line) for line in text.splitlines()]
     for line in lines:
-        line["environment"], line["algorithm"]["environment"] = H100.model_dump(), H100.id
+        line["environment"], line["algorithm"]["environment"] = GPU.model_dump(), GPU.id
     return "\n".join(map(json.dumps, lines))
 
 
@@ -193,7 +193,7 @@ def _for_an_h100(text):
         (lambda text: text.replace('plan","version":1', 'plan","version":2'), "newer release"),
         (lambda text: text.replace('"version":1}', '"version":0}'), "version 0 of its template"),
         (lambda text: text.replace("im2col", "magic"), "no cpu algorithm named magic"),
-        (_for_an_h100, "is for NVIDIA H100"),
+        (_for_a_gpu, "is for Test GPU"),
     ],
 )
 def test_a_stale_or_damaged_plan_file_costs_one_warning(job, caplog, tmp_path, damage, cause):
@@ -207,6 +207,7 @@ def test_a_stale_or_damaged_plan_file_costs_one_warning(job, caplog, tmp_path, d
 
 def audited(train):
     """Enough steps for a finding, each of which takes a millisecond by the hook's clock."""
+    assert convtune.wait()
     with pytest.MonkeyPatch.context() as patch:
         clock = SimpleNamespace(perf_counter=itertools.count(0, 0.001).__next__)
         patch.setattr("convtune.client.pytorch.session.time", clock)
@@ -234,7 +235,6 @@ def test_a_step_that_is_bound_by_the_host_loses_the_hook(tmp_path, timings, monk
     expected = step(net, x)
     convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: step(net, x), "cuda"))
     step(net, x)
-    assert convtune.wait()
     assert "took itself out" in str(audited(lambda: assert_same(step(net, x), expected)))
 
 

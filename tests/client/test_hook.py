@@ -145,7 +145,8 @@ def test_inference_mode_and_vmap(compare, device):
 def test_torch_compile(compare, device):
     net, x = small_net(device)
     # On the cpu, Inductor would need a C++ compiler.
-    compiled = torch.compile(net, backend="inductor" if device == "cuda" else "aot_eager")
+    how = {"options": {"compile_threads": 1}} if device == "cuda" else {"backend": "aot_eager"}
+    compiled = torch.compile(net, **how)
     assert compare(lambda: step(compiled, x)) == 8
 
 

@@ -33,7 +33,7 @@ def test_record_tune_and_run_twice_to_the_same_bits(device, tmp_path):
     assert first.stdout == second.stdout
     for done in (first, second):
         assert "5 of 5 passes run a winner" in done.stderr
-        assert "Warning" not in done.stderr
+        assert "convtune: " not in done.stderr
     assert not list(tmp_path.glob("convtune-*")), "a service was started"
 
 

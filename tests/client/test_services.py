@@ -1,9 +1,10 @@
 """The hook beside services: good ones, bad ones, and the one that it starts."""
 
 import json
+import socket
 import threading
-import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -211,7 +212,7 @@ def test_after_a_409_the_node_tunes_for_itself_and_its_service_then_ends(
     assert sent[0] == {"device": "cpu", "cudnn": None}
     own = connect_on_node(CPU_ENVIRONMENT, None)
     assert httpx.get(f"{own.url}/v1/runs").status_code == 401
-    eventually(lambda: not processes_naming(tmp_path))
+    eventually(lambda: not service_is_running(tmp_path))
 
 
 def test_a_service_that_cannot_start_costs_one_warning(train, monkeypatch, caplog):
@@ -243,17 +244,20 @@ def test_the_nodes_service_tunes_on_the_gpu_and_then_leaves_it(tmp_path, caplog)
     assert (tuned_calls(), warnings_in(caplog)) == (2, [])
     maps = Path("/proc/self/maps").read_text().split()
     assert len({path for path in maps if "/libcudnn.so" in path}) == 1
-    eventually(lambda: not processes_naming(tmp_path))
+    (address,) = tmp_path.glob("convtune-*/*.json")
+    own = json.loads(address.read_text())
+    bearer = {"Authorization": f"Bearer {own['token']}"}
+
+    def worker():
+        (device,) = httpx.get(f"{own['url']}/readyz", headers=bearer).json()["devices"]
+        return device["worker_pid"]
+
+    eventually(lambda: worker() is None)
 
 
-def processes_naming(folder):
-    """Those of the service in that folder, which alone keep a worker."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            if str(folder).encode() in path.read_bytes():
-                found.append(path)
-        except OSError:
-            continue
-    time.sleep(0.1)
-    return found
+def service_is_running(folder):
+    """Whether the one that left its address there still listens."""
+    (address,) = folder.glob("convtune-*/*.json")
+    port = urlsplit(json.loads(address.read_text())["url"]).port
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

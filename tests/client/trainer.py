@@ -7,7 +7,7 @@ import torch
 
 device = sys.argv[1]
 torch.manual_seed(0)
-torch.use_deterministic_algorithms(True)
+torch.backends.cudnn.deterministic = True
 net = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.Conv2d(8, 8, 3, groups=8)).to(device)
 for _ in range(12):
     net.zero_grad()

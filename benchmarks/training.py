@@ -1,0 +1,181 @@
+"""Time training steps of torchvision's models with the hook, beside cudnn.benchmark=True.
+
+python -m benchmarks.training --results training.jsonl
+"""
+
+import argparse
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.layer_report import Row, read_lines, table
+from convtune.tuner.effort import Effort
+
+_FIRST, _LAST = "channels_first", "channels_last"
+_MODELS = (
+    "efficientnet_b0",
+    "mobilenet_v2",
+    "convnext_tiny",
+    "resnet50",
+    "densenet121",
+    "vgg16",
+    "r3d_18",
+)
+_GAINS = {"efficientnet_b0": 1.3, "mobilenet_v2": 1.25, "convnext_tiny": 1.12}
+_MOST_MEMORY = 1.05
+_MOST_FIRST_STEP = 1 / 3
+
+
+class Case(NamedTuple):
+    model: str
+    layout: str
+    batch: int
+    target: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} {self.layout} {self.batch}"
+
+    @property
+    def has_first_step(self) -> bool:
+        return self.name in ("mobilenet_v2 channels_last 128", "resnet50 channels_last 128")
+
+
+CASES = [
+    *(
+        Case(model, layout, 16 if model == "r3d_18" else 128, gains.get(model, 0.99))
+        for layout, gains in ((_FIRST, _GAINS), (_LAST, {}))
+        for model in _MODELS
+    ),
+    Case("resnet50", _LAST, 8, 0.97),
+]
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=Path, required=True, help="appended to, and resumed")
+    parser.add_argument("--filter", default="", help="a regular expression over row names")
+    parser.add_argument("--effort", choices=[e.value for e in Effort], default="standard")
+    parser.add_argument(
+        "--stop-after", type=float, default=math.inf, metavar="SECONDS", help="begin no row later"
+    )
+    parser.add_argument(
+        "--store", type=Path, help="share this database, which saves tuning but hides its cost"
+    )
+    parser.add_argument("--commit", help="needed where git cannot tell")
+    return parser.parse_args()
+
+
+def _measure(case: Case, effort: str, store: Path | None) -> Row:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        environ = {name: value for name, value in os.environ.items() if "CONVTUNE" not in name}
+        environ["CONVTUNE_DB"] = str(store.absolute() if store else f"{folder}/store.db")
+        environ["CONVTUNE_CACHE_DIR"] = folder
+        shapes, plans = f"{folder}/shapes.jsonl", f"{folder}/plans.jsonl"
+
+        def python(*arguments: str) -> str:
+            return subprocess.check_output([sys.executable, "-m", *arguments], env=environ).decode()
+
+        def in_new_process(*arguments: str) -> Any:
+            which = (case.model, case.layout, str(case.batch))
+            return json.loads(python("benchmarks.training_case", *which, *arguments))
+
+        row: Row = in_new_process("steady", effort, shapes)
+        if case.has_first_step:
+            lookup = ("--effort", effort, "--mode", "lookup")
+            python("convtune.app.cli", "tune", shapes, "--plans", plans, *lookup)
+            row["first_tuned"] = in_new_process("first_step", plans)
+            row["first_stock"] = in_new_process("first_step")
+        return row
+
+
+def _marked(text: str, reached: bool) -> str:
+    return text if reached else f"{text} (missed)"
+
+
+def _payback(row: Row) -> str:
+    saved_s = row["stock_s"] - row["tuned_s"]
+    if row["shared_store"]:
+        return "not measured"
+    # A smaller gain cannot be told from noise.
+    gains = saved_s > 0.01 * row["stock_s"]
+    return f"{math.ceil(row['tuning_cost_s'] / saved_s):,}" if gains else "never"
+
+
+def _cells(case: Case, row: Row) -> list[str]:
+    speed, memory = row["stock_s"] / row["tuned_s"], row["tuned_bytes"] / row["stock_bytes"]
+    return [
+        case.name,
+        row["effort"],
+        *(f"{1000 * row[name]:.1f}" for name in ("stock_s", "tuned_s")),
+        _marked(f"{speed:.3f}", speed >= case.target),
+        f"{case.target:g}",
+        f"{1000 * row['while_tuning_s']:.1f}",
+        _payback(row),
+        _marked(f"{memory:.3f}", memory <= _MOST_MEMORY),
+        "hook out" if row["removed"] else f"{row['winners']} of {row['passes']}",
+    ]
+
+
+def _first_step_cells(case: Case, row: Row) -> list[str]:
+    stock_s, tuned_s = row["first_stock"]["seconds"], row["first_tuned"]["seconds"]
+    share = _marked(f"{tuned_s / stock_s:.2f}", tuned_s / stock_s <= _MOST_FIRST_STEP)
+    return [case.name, f"{stock_s:.1f}", f"{tuned_s:.1f}", share]
+
+
+def report(rows: dict[str, Row]) -> str:
+    done = [(case, rows[case.name]) for case in CASES if case.name in rows]
+    header = ["Model, layout, batch", "Effort", "Stock, ms", "Tuned, ms", "Speed", "Target"]
+    header += ["While tuning, ms", "Steps to pay back", "Peak memory", "Winners"]
+    first_steps = [_first_step_cells(case, row) for case, row in done if case.has_first_step]
+    return "\n\n".join(
+        [
+            table(header, [_cells(case, row) for case, row in done]),
+            table(["First step", "Stock, s", "With plans, s", "Share"], first_steps),
+            *(
+                f"{case.name}: {warning}"
+                for case, row in done
+                for warning in row["warnings"] + row.get("first_tuned", {}).get("warnings", [])
+            ),
+            f"{len(done)} of {len(CASES)} rows are finished.",
+        ]
+    )
+
+
+def main() -> None:
+    args = _arguments()
+    describe = ["git", "describe", "--always", "--dirty"]
+    commit = args.commit or subprocess.check_output(describe, text=True).strip()
+    rows = {row["case"]: row for row in read_lines(args.results)}
+    if others := {row["commit"] for row in rows.values()} - {commit}:
+        sys.exit(f"{args.results} holds results of commit {min(others)}; name a new file")
+    deadline, failed = time.monotonic() + args.stop_after, []
+    for case in CASES:
+        if case.name in rows or not re.search(args.filter, case.name):
+            continue
+        if time.monotonic() > deadline:
+            break
+        print(case.name, file=sys.stderr, flush=True)
+        try:
+            figures = _measure(case, args.effort, args.store)
+        except subprocess.CalledProcessError:
+            failed.append(case.name)
+            continue
+        facts = {"commit": commit, "effort": args.effort, "shared_store": bool(args.store)}
+        rows[case.name] = {"case": case.name, **facts, **figures}
+        with args.results.open("a") as results:
+            results.write(json.dumps(rows[case.name]) + "\n")
+    print(report(rows))
+    if failed:
+        sys.exit(f"These failed, as shown above, and will be tried again: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

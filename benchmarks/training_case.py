@@ -1,0 +1,130 @@
+"""One row of benchmarks.training, in a process of its own. Prints its figures as JSON."""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+import torchvision
+
+import convtune
+from convtune.client.audit import SAMPLE_STEPS
+
+Step = Callable[[], float]
+
+# Long enough for the service to start, and for its worker to be well into its first jobs.
+_SERVICE_START_S = 8.0
+_SERVICE_END_S = 6.0
+_WHILE_TUNING_S = 3.0
+_BY_TURNS_S = 4.0
+_FEWEST_TURNS = 6
+_STEPS_A_TURN = 4
+
+
+def _training_step(model_name: str, layout: str, batch: int) -> Step:
+    """Forward and backward under bfloat16 autocast. It returns its seconds."""
+    torch.backends.cudnn.benchmark = True
+    torch.manual_seed(0)
+    video = model_name == "r3d_18"
+    last = torch.channels_last_3d if video else torch.channels_last
+    memory_format = last if layout == "channels_last" else torch.contiguous_format
+    model = torchvision.models.get_model(model_name).to("cuda", memory_format=memory_format)
+    shape = (batch, 3, 16, 112, 112) if video else (batch, 3, 224, 224)
+    x = torch.randn(shape, device="cuda").contiguous(memory_format=memory_format)
+    labels = torch.randint(100, [batch], device="cuda")
+    torch.cuda.synchronize()
+
+    def step() -> float:
+        began = time.perf_counter()
+        model.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(model(x), labels)
+        loss.backward()
+        torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    return step
+
+
+def _steps_for(step: Step, seconds: float) -> list[float]:
+    deadline, times = time.monotonic() + seconds, [step()]
+    while time.monotonic() < deadline:
+        times.append(step())
+    return times
+
+
+def _peak_bytes(step: Step) -> int:
+    """Of every process on the GPU. PyTorch's allocator keeps its peak once it has reached it."""
+    torch.cuda.empty_cache()
+    for _ in range(3):
+        step()
+    free, total = torch.cuda.mem_get_info()
+    return total - free
+
+
+def _by_turns(step: Step) -> tuple[float, float]:
+    """The median step of stock, and with the hook."""
+    times: dict[bool, list[float]] = {True: [], False: []}
+    deadline, turns = time.monotonic() + _BY_TURNS_S, 0
+    while turns < _FEWEST_TURNS or time.monotonic() < deadline:
+        for stock in (True, False) if turns % 2 else (False, True):
+            with convtune.paused() if stock else nullcontext():
+                times[stock] += [step() for _ in range(_STEPS_A_TURN)]
+        turns += 1
+    return statistics.median(times[True]), statistics.median(times[False])
+
+
+def steady(step: Step, effort: str, shapes: str) -> dict[str, Any]:
+    convtune.enable(record=shapes)
+    step()
+    convtune.disable()
+    stock_bytes = _peak_bytes(step)
+    began = time.perf_counter()
+    convtune.enable(effort=effort)
+    starting = _steps_for(step, _SERVICE_START_S)
+    tuning = _steps_for(step, _WHILE_TUNING_S)
+    if not convtune.wait():
+        raise SystemExit(f"tuning did not finish:\n{convtune.report()}")
+    tuning_s = time.perf_counter() - began
+    # The hook decides in these steps whether to stay.
+    for _ in range(SAMPLE_STEPS + 3):
+        step()
+    stock_s, tuned_s = _by_turns(step)
+    report, tuned_bytes = convtune.report(), _peak_bytes(step)
+    if tuned_bytes > 1.02 * stock_bytes:
+        # The service may have begun to measure contended runs again, and not have left yet.
+        _steps_for(step, _SERVICE_END_S)
+        tuned_bytes = _peak_bytes(step)
+    return {
+        "stock_s": stock_s,
+        "tuned_s": tuned_s,
+        "while_tuning_s": statistics.mean(tuning),
+        "tuning_cost_s": tuning_s - (len(starting) + len(tuning)) * stock_s,
+        "stock_bytes": stock_bytes,
+        "tuned_bytes": tuned_bytes,
+        "winners": sum(row.algorithm is not None for row in report.passes),
+        "passes": len(report.passes),
+        "removed": report.removed,
+        "warnings": report.warnings,
+        "device": torch.cuda.get_device_name(),
+        "report": str(report),
+    }
+
+
+def first_step(step: Step, plans: str | None = None) -> dict[str, Any]:
+    began = time.perf_counter()
+    if plans:
+        convtune.enable(plans=plans)
+    step()
+    seconds = time.perf_counter() - began
+    return {"seconds": seconds, "warnings": convtune.report().warnings}
+
+
+if __name__ == "__main__":
+    model, layout, batch, measure, *arguments = sys.argv[1:]
+    function = {"steady": steady, "first_step": first_step}[measure]
+    print(json.dumps(function(_training_step(model, layout, int(batch)), *arguments)))

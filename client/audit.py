@@ -14,7 +14,7 @@ from convtune.client.verdicts import Times
 
 Winner = TypeVar("Winner", bound=Hashable)
 
-HOOK_US = 15.0
+HOOK_US = 25.0
 """About what PyTorch and the hook take to pass a call through Python."""
 SAMPLE_STEPS = 8
 _REST_STEPS = 1000

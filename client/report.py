@@ -63,10 +63,13 @@ class Report:
                 times = (_time(row.stock_us), _time(row.tuned_us))
                 runs = row.algorithm or f"stock: {row.reason}"
                 lines.append(_columns(f"  {row.pass_}", f"{row.calls:,}", *times, runs))
-        tuned = sum(row.algorithm is not None for row in self.passes)
+        tuned = [row for row in self.passes if row.algorithm]
+        saving = f"which saves {self.saved_us_per_step / 1000:.2f} ms a step"
+        if any(row.tuned_us is None for row in tuned):
+            saving = "untimed"
         lines.append(
-            f"{tuned} of {len(self.passes)} passes run a winner, which saves "
-            f"{self.saved_us_per_step / 1000:.2f} ms a step, over {self.steps:,} steps."
+            f"{len(tuned)} of {len(self.passes)} passes run a winner, {saving}. "
+            f"Steps: {self.steps:,}."
         )
         if (more_us := self.channels_last_saves_us_per_step) is not None:
             lines.append(

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,7 +91,9 @@ def _measure(case: Case, effort: str, store: Path | None) -> Row:
         row: Row = in_new_process("steady", effort, shapes)
         if case.has_first_step:
             lookup = ("--effort", effort, "--mode", "lookup")
-            python("convtune.app.cli", "tune", shapes, "--plans", plans, *lookup)
+            # A pass without a winner makes it fail, but the others are written.
+            with suppress(subprocess.CalledProcessError):
+                python("convtune.app.cli", "tune", shapes, "--plans", plans, *lookup)
             row["first_tuned"] = in_new_process("first_step", plans)
             row["first_stock"] = in_new_process("first_step")
         return row

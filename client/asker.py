@@ -108,6 +108,13 @@ class Asker:
             if self._thread.ident is None:
                 self._thread.start()
 
+    def start_afresh(self) -> None:
+        """If it has given up, let it try the next questions again."""
+        if self._fault:
+            self._fault, self._failing_since, self._stalled = None, None, False
+        if self._elsewhere:
+            self._elsewhere.start_afresh()
+
     def stop(self) -> None:
         self._stopping.set()
         self._bell.set()
@@ -120,14 +127,17 @@ class Asker:
                 self._bell.wait()
                 self._bell.clear()
                 self._stopping.wait(_GATHER_S)
-            elif self._fault:
-                self._fail_all(self._fault)
+            elif fault := self._fault:
+                while self._fault and self._unsent:
+                    self._unsent.popleft().winner.set_exception(fault)
             else:
+                began = time.monotonic()
                 try:
                     self._exchange()
                     self._failing_since, self._stalled = None, False
                 except Exception as error:
-                    self._recover(error)
+                    self._failing_since = self._failing_since or began
+                    self._recover(error, time.monotonic() - self._failing_since)
 
     def _exchange(self) -> None:
         client = self._client = self._client or self._connect()
@@ -166,14 +176,12 @@ class Asker:
         self._warnings.once("untuned", f"{layer} runs as stock, as it was not tuned: {error}")
         question.winner.set_exception(ConvtuneError(str(error)))
 
-    def _recover(self, error: Exception) -> None:
+    def _recover(self, error: Exception, failing_s: float) -> None:
         # A service that was restarted may have forgotten its jobs, and asking twice does no harm.
         forgot = bool(self._jobs) and isinstance(error, ServiceError) and error.status == 404
         self._unsent.extend(question for question, _ in self._jobs)
         self._jobs.clear()
         self._client = None
-        self._failing_since = self._failing_since or time.monotonic()
-        failing_s = time.monotonic() - self._failing_since
         transient = forgot or (isinstance(error, ServiceError) and error.transient)
         if not transient or failing_s >= GRACE_S:
             self._warnings.once("service", f"{error}; layers without a winner run as stock")
@@ -182,10 +190,6 @@ class Asker:
             self._fault = ConvtuneError(str(error))
         else:
             self._stopping.wait(min(0.1 + failing_s / 4, _LONGEST_PAUSE_S))
-
-    def _fail_all(self, fault: ConvtuneError) -> None:
-        while self._unsent:
-            self._unsent.popleft().winner.set_exception(fault)
 
 
 def _is_queue_full(outcome: Outcome) -> bool:

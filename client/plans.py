@@ -4,9 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StrictBool,
+    TypeAdapter,
+    model_validator,
+)
 
 from convtune.client.answers import Answer
 from convtune.client.json_file import read_objects, require_format
@@ -26,17 +32,12 @@ class PlanLine(Record):
     format: Literal["convtune-plan"] = "convtune-plan"
     version: int = VERSION
     label: str | None = None
-    problem: Problem
+    problem: Annotated[Problem, BeforeValidator(parse_problem)]
     pass_: Pass = Field(alias="pass")
     algorithm: Algorithm
     deterministic: StrictBool
     elapsed_us: float = Field(gt=0)
     environment: Environment
-
-    @field_validator("problem", mode="before")
-    @classmethod
-    def _canonical(cls, value: Any) -> Problem:
-        return parse_problem(value)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

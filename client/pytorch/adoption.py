@@ -40,6 +40,10 @@ class Adoption:
     def loading(self) -> bool:
         return any(slot.loading and not slot.loading.done() for slot in list(self._open))
 
+    @property
+    def settled(self) -> bool:
+        return not self._open
+
     def begin(self, slot: Slot) -> None:
         """Before a slot's first call: start on whatever needs no service."""
         if planned := self._sources.planned(slot):
@@ -59,7 +63,7 @@ class Adoption:
 
     def ask(self, slot: Slot) -> None:
         """A remembered winner is asked about too, as it may have been bettered or banned."""
-        if slot.offer is None and self._sources.may_ask(slot):
+        if not (slot.offer or slot.answer) and self._sources.may_ask(slot):
             slot.answer = self._sources.ask(slot)
             self._open[slot] = None
             self._asked.append(slot)

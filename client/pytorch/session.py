@@ -87,11 +87,15 @@ class Session:
             raise ConvtuneError("convtune.wait cannot be called while a CUDA graph is captured")
         if not self.hooked:
             return True
-        for place in places:
-            place.give_way()
         with self._never_failing():
-            for site in filter(self._sites.is_steady, self._sites.all()):
-                self._want(site)
+            # What was refused beside a busy trainer, or during an outage, may succeed now.
+            self._sources.forget_failures()
+            for site in self._sites.all():
+                if site.wanted or self._sites.is_steady(site):
+                    self._want(site)
+            if not self._adoption.settled:
+                for place in places:
+                    place.give_way()
         finished = self._await_winners(deadline)
         with self._never_failing():
             # Only now, so that the tuner and the trials each have the GPU to themselves.
@@ -155,7 +159,7 @@ class Session:
 
     def _want(self, site: Site) -> None:
         self._examine(site)
-        if site.wanted or not site.slots or not self.hooked:
+        if not site.slots or not self.hooked:
             return
         if not self._sites.want(site):
             self._warnings.once("shapes", f"only the first {MOST_WANTED} kinds of call are tuned")

@@ -86,6 +86,13 @@ class Sources:
         twin, here = _in_channels_last(slot.problem), place_of(slot.call.device).environment
         return self.plans.find(here, twin, slot.pass_, False) if twin else None
 
+    def forget_failures(self) -> None:
+        for question, answer in list(self._answers.items()):
+            if answer.done() and answer.exception():
+                del self._answers[question]
+        for asker in self._askers.values():
+            asker.start_afresh()
+
     def stop(self) -> None:
         for asker in self._askers.values():
             asker.stop()

@@ -9,6 +9,9 @@ import convtune
 from benchmarks.server import fresh_server
 from convtune.client.verdicts import Times, Timing
 
+# The tensors are tiny, and threads that spin would only starve the services beside them.
+torch.set_num_threads(1)
+
 
 @pytest.fixture
 def tmp_path(tmp_path_factory):

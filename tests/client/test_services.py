@@ -159,6 +159,20 @@ def test_nonsense_and_refusals_cost_one_warning(train, caplog, reply, cause):
     assert (cause in warning, tuned_calls()) == (True, 0)
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_wait_asks_again_for_what_was_refused(train, url, timings, whole):
+    def refuse(_, body):
+        return (403, error(403, "busy")) if whole else for_each(body, error(503, "busy"))
+
+    replies = [refuse]
+    with scripted_service(lambda *request: replies[-1](*request)) as service:
+        convtune.enable(url=service, effort="quick")
+        eventually(lambda: train() and str(convtune.report()).count("stock: busy") == 8)
+        replies.append(lambda *request: relay(url, *request))
+        assert convtune.wait()
+    assert running() == [True] * 8
+
+
 def test_an_answer_for_another_layer_is_not_used(train, url, caplog):
     other = convtune.Client(url).tune(input=[1, 2, 4], filter=[2, 2, 1], effort="quick")
     with scripted_service(lambda _, body: for_each(body, other.model_dump(mode="json"))) as liar:

@@ -12,7 +12,7 @@ import torch
 import torchvision
 
 import convtune
-from convtune.client.audit import SAMPLE_STEPS
+from convtune.client.audit import STEPS_TO_DECIDE
 
 Step = Callable[[], float]
 
@@ -91,7 +91,7 @@ def steady(step: Step, effort: str, shapes: str) -> dict[str, Any]:
         raise SystemExit(f"tuning did not finish:\n{convtune.report()}")
     tuning_s = time.perf_counter() - began
     # The hook decides in these steps whether to stay.
-    for _ in range(SAMPLE_STEPS + 3):
+    for _ in range(STEPS_TO_DECIDE):
         step()
     stock_s, tuned_s = _by_turns(step)
     report, tuned_bytes = convtune.report(), _peak_bytes(step)

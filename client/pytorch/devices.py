@@ -28,6 +28,9 @@ class Place(Protocol):
     def is_idle(self) -> bool:
         """Whether work that is given to it now starts at once."""
 
+    def finish(self) -> None:
+        """Wait for the current stream."""
+
     def give_way(self) -> None:
         """Finish all work, and hand cached memory back for a tuner to use."""
 
@@ -52,6 +55,9 @@ class Gpu:
 
     def is_idle(self) -> bool:
         return not self.is_capturing() and torch.cuda.current_stream(self.gpu).query()
+
+    def finish(self) -> None:
+        torch.cuda.current_stream(self.gpu).synchronize()
 
     def give_way(self) -> None:
         torch.cuda.synchronize(self.device)
@@ -83,8 +89,11 @@ class Cpu:
     def is_idle(self) -> bool:
         return True
 
+    def finish(self) -> None:
+        """It queues no work."""
+
     def give_way(self) -> None:
-        """It queues no work, and caches no memory."""
+        """It caches no memory."""
 
     def time(self, call: Callable[[], object], repeats: int) -> Timing:
         return Timing(gpu_us=0, host_us=_host_us(call, repeats))

@@ -1,16 +1,19 @@
 """The two kernels that PyTorch calls. Every microsecond here is spent on each layer of a step."""
 
 import time
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from convtune.client.audit import Audit
+from convtune.client.balance import Sighting
 from convtune.client.pytorch.calls import Key, key_of
 from convtune.client.pytorch.devices import place_of
 from convtune.client.pytorch.dispatch import Override
 from convtune.client.pytorch.sites import Site, Sites, Slot
+from convtune.client.verdicts import Times
 from convtune.tuner.problem import Pass
 
 _RECURS_AFTER_STEPS = 3
@@ -38,7 +41,7 @@ class Hook:
     In a job with no backward passes, it begins whenever the first filter is used again.
     """
 
-    def __init__(self, stock: Override, sites: Sites, audit: Audit[Slot], events: Events) -> None:
+    def __init__(self, stock: Override, sites: Sites, audit: Audit, events: Events) -> None:
         self.steps = 0
         self._stock_forward, self._stock_backward = stock.stock_forward, stock.stock_backward
         self._sites = sites
@@ -95,8 +98,10 @@ class Hook:
         self, slot: Slot, first: Tensor, second: Tensor, bias: Tensor | None = None
     ) -> Tensor | None:
         runner = slot.runner
+        if runner is None or slot in self._audit.benched:
+            return None
         try:
-            out = runner.run(first, second, bias) if runner else None
+            out = runner.run(first, second, bias)
         except Exception as error:
             self._events.winner_failed(slot, error)
             return None
@@ -123,9 +128,10 @@ class Hook:
             if site.steps == _RECURS_AFTER_STEPS:
                 self._events.site_recurs(site)
         if self._audit.sampling:
-            winners = {
+            winners: dict[Hashable, Times] = {
                 slot: slot.verdict.times
                 for slot in site.slots.values()
                 if slot.runner and slot.verdict and slot.verdict.times
             }
-            self._audit.note(time.perf_counter(), place_of(site.call.device).is_idle(), winners)
+            idle = place_of(site.call.device).is_idle()
+            self._audit.calls.append(Sighting(time.perf_counter(), idle, winners))

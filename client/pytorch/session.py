@@ -12,7 +12,7 @@ from convtune.client.audit import Audit
 from convtune.client.notices import ProgressLine, Warnings
 from convtune.client.options import Options
 from convtune.client.pytorch.adoption import Adoption
-from convtune.client.pytorch.devices import dispatch_key, place_of
+from convtune.client.pytorch.devices import Place, dispatch_key, place_of
 from convtune.client.pytorch.dispatch import Override
 from convtune.client.pytorch.hook import Hook
 from convtune.client.pytorch.rows import rows_of
@@ -32,7 +32,7 @@ class Session:
         self._warnings = Warnings()
         self._lock = threading.RLock()
         self._sites = Sites()
-        self._audit: Audit[Slot] = Audit()
+        self._audit = Audit()
         self._audits = not (options.force or options.record)
         self._unrecorded = False
         self._override = Override(dispatch_key())
@@ -75,7 +75,7 @@ class Session:
             if self._adoption.conclude(waiting=False) or tuning or self._adoption.loading:
                 self._audit.restart()
             elif self._audits:
-                self._review()
+                self._review(place_of(site.call.device))
 
     def winner_failed(self, slot: Slot, error: Exception) -> None:
         self._adoption.fail(slot, error)
@@ -186,15 +186,18 @@ class Session:
         finally:
             line.clear()
 
-    def _review(self) -> None:
+    def _review(self, place: Place) -> None:
+        if self._audit.times_steps:
+            place.finish()
         if (finding := self._audit.begin_step(time.perf_counter())) is None:
             return
-        if finding.loss_us_per_step is not None:
-            loss_ms = finding.loss_us_per_step / 1000
-            self.close(f"it took itself out, as it cost {loss_ms:.2f} ms a step more than it saved")
+        if not finding.hook_pays:
+            self.close("it took itself out, as it cost the host more than it saved the GPU")
             return
-        for slot in finding.losers:
-            slot.run_stock("the winner lengthened the step")
+        for site in self._sites.all():
+            for slot in site.slots.values():
+                if slot in finding.losers:
+                    slot.run_stock("the winner's host time lengthened the step")
 
     def _record(self, *, only_recurring: bool = False) -> None:
         """It is also done as the job runs, since one that is killed never reaches `close`."""

@@ -14,7 +14,6 @@ from convtune.client.pytorch.devices import place_of
 from convtune.tuner.algorithm import (
     CpuAlgorithm,
     EngineAlgorithm,
-    KernelAlgorithm,
     is_slow_to_build,
 )
 from convtune.tuner.errors import LoadError
@@ -86,7 +85,6 @@ def write_plans(path, work, device="cpu"):
 def _some_algorithm(problem, pass_, here):
     if here.cudnn is None:
         return CpuAlgorithm(name="im2col", environment=here.id)
-    from convtune.tuner.cuda import direct
     from convtune.tuner.cuda.catalogue import CudaCatalogue
     from convtune.tuner.cuda.driver import current_gpu
 
@@ -98,7 +96,7 @@ def _some_algorithm(problem, pass_, here):
                     return algorithm
             except LoadError:
                 continue
-    return KernelAlgorithm(name=direct.NAME, environment=here.id, version=direct.VERSION)
+    return max(listed, key=lambda candidate: candidate.tier).algorithm
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import convtune
-from convtune.client.audit import SAMPLE_STEPS
+from convtune.client.audit import STEPS_TO_DECIDE, Finding
 from convtune.client.pytorch import dispatch, sites
 from convtune.client.pytorch.devices import Gpu
 from convtune.client.pytorch.runner import Runner
@@ -211,7 +211,7 @@ def audited(train):
     with pytest.MonkeyPatch.context() as patch:
         clock = SimpleNamespace(perf_counter=itertools.count(0, 0.001).__next__)
         patch.setattr("convtune.client.pytorch.session.time", clock)
-        for _ in range(SAMPLE_STEPS + 4):
+        for _ in range(STEPS_TO_DECIDE):
             train()
     return convtune.report()
 
@@ -222,7 +222,20 @@ def test_the_hook_takes_itself_out_if_it_costs_more_than_it_saves(job, timings, 
     adopt(job)
     report = audited(lambda: assert_same(job.step(), job.expected))
     assert ("took itself out" in str(report), all(running())) == (not stays, stays)
-    assert (report.passes[0].calls == SAMPLE_STEPS + 6) == stays
+    assert (report.passes[0].calls == STEPS_TO_DECIDE + 2) == stays
+
+
+def test_the_audits_turns_and_losers_run_as_stock(job, timings, monkeypatch):
+    adopt(job)
+    session = convtune.client.training._session
+    (first,) = session._sites.all()[0].slots.values()
+    monkeypatch.setattr(session._audit, "begin_step", lambda _: None)
+    session._audit.benched = frozenset([first])
+    assert_same(job.step(), job.expected)
+    assert [row.tuned_calls for row in convtune.report().passes] == [1] + [2] * 7
+    monkeypatch.setattr(session._audit, "begin_step", lambda _: Finding(frozenset([first]), True))
+    job.step()
+    assert running() == [False] + [True] * 7
 
 
 @pytest.mark.gpu
@@ -242,7 +255,7 @@ def test_under_determinism_a_plan_file_alone_decides(job, timings, deterministic
     timings.tuned = 2000
     convtune.enable(plans=job.plans)
     report = audited(lambda: assert_same(job.step(), job.expected))
-    assert {row.tuned_calls for row in report.passes} == {SAMPLE_STEPS + 4}
+    assert {row.tuned_calls for row in report.passes} == {STEPS_TO_DECIDE}
     assert (timings.trials, report.removed) == (0, None)
 
 

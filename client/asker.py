@@ -122,6 +122,7 @@ class Asker:
             self._elsewhere.stop()
 
     def _serve(self) -> None:
+        self._stopping.wait(_GATHER_S)
         while not self._stopping.is_set():
             if not (self._unsent or self._jobs):
                 self._bell.wait()

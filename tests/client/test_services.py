@@ -1,8 +1,10 @@
 """The hook beside services: good ones, bad ones, and the one that it starts."""
 
+import io
 import json
 import socket
 import threading
+from contextlib import redirect_stderr
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -59,11 +61,18 @@ def test_layers_are_tuned_as_the_job_runs(train, url, timings, monkeypatch, capl
     assert warnings_in(caplog) == []
 
 
-def test_wait_shows_progress_and_the_report_weighs_channels_last(train, url, timings, capsys):
-    convtune.enable(url=url, effort="quick")
-    train()
-    assert convtune.wait()
-    assert "0 of 8 passes tuned" in capsys.readouterr().err
+def test_wait_shows_progress_and_the_report_weighs_channels_last(train, url, timings):
+    printed = io.StringIO()
+
+    def reply_once_progress_shows(path, body):
+        eventually(printed.getvalue)
+        return relay(url, path, body)
+
+    with scripted_service(reply_once_progress_shows) as service, redirect_stderr(printed):
+        convtune.enable(url=service, effort="quick")
+        train()
+        assert convtune.wait()
+    assert "0 of 8 passes tuned" in printed.getvalue()
     assert running() == [True] * 8
     assert all(row.channels_last_saves_us is not None for row in convtune.report().passes)
     assert "Channels last would save" in str(convtune.report())

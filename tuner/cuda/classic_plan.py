@@ -65,23 +65,22 @@ class ClassicPlan:
 
     def run(self, addresses: Addresses, stream: int) -> None:
         first, second = addresses[1::-1] if self._swapped else addresses[:2]
-        with self._handle.on_stream(stream):
-            cudnn.call(
-                self._function,
-                self._handle.pointer,
-                self._one,
-                self._inputs[0],
-                first,
-                self._inputs[1],
-                second,
-                self._convolution,
-                self._value,
-                addresses.workspace,
-                self.workspace_bytes,
-                self._zero,
-                self._out,
-                addresses.out,
-            )
+        self._handle.launch(
+            stream,
+            self._function,
+            self._one,
+            self._inputs[0],
+            first,
+            self._inputs[1],
+            second,
+            self._convolution,
+            self._value,
+            addresses.workspace,
+            self.workspace_bytes,
+            self._zero,
+            self._out,
+            addresses.out,
+        )
 
     def _create(self, kind: str) -> ctypes.c_void_p:
         descriptor = ctypes.c_void_p()

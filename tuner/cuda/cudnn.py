@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
@@ -104,12 +102,11 @@ class Handle:
             call("cudnnCreate", ctypes.byref(pointer))
         self.pointer = pointer.value
 
-    @contextmanager
-    def on_stream(self, stream: int) -> Iterator[None]:
-        """The stream is state of the handle, so threads take turns."""
+    def launch(self, stream: int, name: str, *args: object) -> None:
+        """`name` takes the handle first. The stream is state of it, so threads take turns."""
         with self._lock, on_gpu(self.gpu):
             call("cudnnSetStream", self.pointer, stream)
-            yield
+            call(name, self.pointer, *args)
 
 
 @functools.cache

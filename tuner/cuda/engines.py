@@ -16,6 +16,7 @@ from convtune.tuner.geometry import Geometry
 # Some engines go wrong on a workspace that is aligned less than cudaMalloc aligns it.
 _WORKSPACE_ALIGNMENT = 256
 _USE_TEXTURES = "k3"
+_REMEMBERED_PACKS = 4096
 _MOST_KNOBS = 16
 _MOST_NOTES = 32
 _NUMERICAL_NOTES = {
@@ -43,6 +44,16 @@ class HeuristicMode(IntEnum):
     FALLBACK = 2
 
 
+@functools.lru_cache(maxsize=_REMEMBERED_PACKS)
+def _variant_pack(addresses: Addresses) -> Descriptor:
+    """Making one costs more than the launch, and a training step reuses its addresses."""
+    workspace = addresses.workspace + -addresses.workspace % _WORKSPACE_ALIGNMENT
+    return Descriptor.finalized(
+        Kind.VARIANT_PACK,
+        {d.PACK_POINTERS: addresses[:3], d.PACK_IDS: TENSOR_IDS, d.PACK_WORKSPACE: workspace},
+    )
+
+
 class EnginePlan:
     def __init__(self, handle: cudnn.Handle, config: Descriptor, deterministic: bool) -> None:
         self._handle = handle
@@ -54,18 +65,8 @@ class EnginePlan:
         self.deterministic = deterministic
 
     def run(self, addresses: Addresses, stream: int) -> None:
-        pack = Descriptor.finalized(
-            Kind.VARIANT_PACK,
-            {
-                d.PACK_POINTERS: addresses[:3],
-                d.PACK_IDS: TENSOR_IDS,
-                d.PACK_WORKSPACE: addresses.workspace + -addresses.workspace % _WORKSPACE_ALIGNMENT,
-            },
-        )
-        with self._handle.on_stream(stream):
-            cudnn.call(
-                "cudnnBackendExecute", self._handle.pointer, self._plan.pointer, pack.pointer
-            )
+        pack = _variant_pack(addresses)
+        self._handle.launch(stream, "cudnnBackendExecute", self._plan.pointer, pack.pointer)
 
 
 class Engine:

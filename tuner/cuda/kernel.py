@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import cupy
@@ -31,12 +31,24 @@ class Shape(ctypes.Structure):
         return cls(g.x, g.w, g.y, g.stride, g.dilation, g.pad_before, g.groups)
 
 
-@contextmanager
-def on_gpu(index: int) -> Iterator[None]:
+_contexts: dict[int, int] = {}
+_ALREADY_THERE = nullcontext()
+
+
+def on_gpu(index: int) -> AbstractContextManager[None]:
     """Make a GPU's context current, which a thread that is new to CUDA also needs."""
+    # Every launch comes through here, and nearly always finds it so.
+    current = cupy.cuda.driver.ctxGetCurrent() == _contexts.get(index)
+    return _ALREADY_THERE if current else _switched_to(index)
+
+
+@contextmanager
+def _switched_to(index: int) -> Iterator[None]:
     # Contexts, not devices: selecting a new thread's default device would open a context on it.
     previous = cupy.cuda.driver.ctxGetCurrent()
     cupy.cuda.runtime.setDevice(index)
+    if context := cupy.cuda.driver.ctxGetCurrent():
+        _contexts[index] = context
     try:
         yield
     finally:

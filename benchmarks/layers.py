@@ -4,16 +4,19 @@ python -m benchmarks.layers benchmarks/workloads/hard_layers.jsonl --results lay
 """
 
 import argparse
+import importlib
 import json
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import convtune
 from benchmarks.layer_kinds import floor_us, kind_of
 from benchmarks.layer_report import COMPARISON, Row, faults_of, merge, read_lines, report
 from benchmarks.server import fetch, fresh_server
@@ -82,6 +85,17 @@ def _compare(tuned: dict[str, Row], timed: bool, case: Case) -> Row:
     return compare_with_pytorch(case.problem, case.pass_, algorithms, deterministic, timed)
 
 
+def _compile_kernels(tuned: dict[str, Row], cases: list[Case]) -> None:
+    """Side by side, which saves minutes. cuDNN's engines wait, so as not to warm PyTorch's up."""
+    # First, so that its cuDNN is the one that is loaded.
+    importlib.import_module("torch")
+    with ThreadPoolExecutor() as pool:
+        for case in cases:
+            for tuning in tuned[case.name]["tunings"].values():
+                if tuning["algorithm"]["kind"] == "kernel":
+                    pool.submit(convtune.load, case.problem, case.pass_, tuning["algorithm"])
+
+
 class Journal:
     """A results file, with one line for each step of each case."""
 
@@ -140,6 +154,7 @@ def main() -> None:
                         export.write(fetch(f"{url}/v1/export"))
     tuned = merge(read_lines(args.results))
     ready = [c for c in cases if c.name in tuned and tuned[c.name]["tunings"]]
+    _compile_kernels(tuned, journal.pending(COMPARISON, ready))
     journal.run(COMPARISON, ready, partial(_compare, tuned, not args.check_only))
     rows = merge(read_lines(args.results))
     print(report(list(rows.values())))

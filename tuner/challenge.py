@@ -38,6 +38,7 @@ class Challenge:
         self._budget = budget
         self._shortlist: list[Algorithm] = []
         self._varied: set[str] = set()
+        self._deadline_s = inf
 
     def start(self) -> None:
         """Start to compile whatever could beat the best so far. This does not wait."""
@@ -50,10 +51,12 @@ class Challenge:
         self._trials.build(self._shortlist, 0)
 
     def finish(self) -> None:
+        """Its time counts from now: the layers that gain most are those on which cuDNN crawls."""
+        self._deadline_s = self._bench.elapsed_s() + self._budget.challenge_s
         self._try(self._shortlist)
         for _ in range(self._budget.challenge_rounds):
             before_us = self._best_us()
-            if self._bench.elapsed_s() > self._budget.challenge_s / 2:
+            if self._bench.elapsed_s() > self._deadline_s - self._budget.challenge_s / 2:
                 return
             parents = self._leaders()
             self._try([a for p in parents for a in self._variants(p, len(parents))])
@@ -64,7 +67,7 @@ class Challenge:
         return min(map(time_of, self._trials.valid()), default=inf)
 
     def _try(self, algorithms: list[Algorithm]) -> None:
-        wait_s = self._budget.challenge_s - self._bench.elapsed_s()
+        wait_s = self._deadline_s - self._bench.elapsed_s()
         # The costly part is behind those that are built, so none is dropped for being late.
         self._trials.screen(self._trials.build(algorithms, wait_s), inf)
 

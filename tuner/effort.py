@@ -52,7 +52,7 @@ class Budget:
     challenge_rounds: int
     """How often the leading rewrites and kernels are varied, while that gains anything."""
     challenge_s: float
-    """Until when they are waited for. No round starts after half of it."""
+    """Their time, from the end of cuDNN's search. No round starts after half of it."""
     rounds: int
     """Interleaved samples of each finalist."""
     contenders: int
@@ -84,7 +84,7 @@ BUDGETS = {
         compiled_variants=12,
         shortlist=8,
         challenge_rounds=2,
-        challenge_s=8,
+        challenge_s=6,
         rounds=11,
         contenders=4,
     ),

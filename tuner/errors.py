@@ -39,3 +39,8 @@ class UnsupportedError(LoadError):
 
 class RefusedError(LoadError):
     """An algorithm could run, but not at the problem's precision or within a limit."""
+
+
+def require(holds: object, rule: str) -> None:
+    if not holds:
+        raise UnsupportedError(rule)

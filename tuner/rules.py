@@ -1,6 +1,5 @@
 """Known-bad algorithms. The same table is applied when listing and when selecting."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,7 +14,7 @@ from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.record import Record
 from convtune.tuner.results import ProfileResult, Status
-from convtune.tuner.rewrites import Choice, recipe
+from convtune.tuner.rewrites import inner_geometry
 from convtune.tuner.spelling import DType
 from convtune.tuner.versions import version_fault
 
@@ -172,11 +171,6 @@ RULES = (
 )
 
 
-@functools.lru_cache(maxsize=4096)
-def _inner_geometry(geometry: Geometry, choice: Choice) -> Geometry:
-    return recipe(geometry, choice).inner
-
-
 def was_banned(profile: ProfileResult) -> bool:
     """A ban kept it from being tried, so the run is out of date once that ban is lifted."""
     return profile.status is Status.SKIPPED and (profile.reason or "").startswith(_BANNED)
@@ -210,7 +204,7 @@ class Rules:
             return fault
         if isinstance(algorithm, RewriteAlgorithm):
             try:
-                inner = _inner_geometry(geometry, algorithm.choice)
+                inner = inner_geometry(geometry, algorithm.choice)
             except UnsupportedError as error:
                 return str(error)
             return self.objection(inner, algorithm.inner, cudnn)

@@ -18,4 +18,4 @@ def version_fault(algorithm: Algorithm) -> str | None:
         return None
     if algorithm.template in _KERNEL_VERSIONS:
         return algorithm.version_fault(_KERNEL_VERSIONS[algorithm.template])
-    return f"this convtune has no template {algorithm.template}" if algorithm.parameters else None
+    return f"this convtune has no template {algorithm.template}"

@@ -84,7 +84,8 @@ class PlantedCatalogue:
         self.challengers, self.variants = real.challengers, real.variants
 
     def _algorithm(self, name):
-        kind = KernelAlgorithm if self._on_gpu else CpuAlgorithm
+        # A fault is of the one kind whose names are free, on a GPU too.
+        kind = KernelAlgorithm if name == "direct_kernel" else CpuAlgorithm
         return kind(name=name, environment=self._device.environment.id)
 
     def candidates(self):

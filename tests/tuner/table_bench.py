@@ -41,11 +41,11 @@ class TableBench:
         self._shortlist, self._neighbours = list(shortlist), neighbours or {}
         self._rows = {row[0].name: row for row in rows}
         self._final_us, self._screen_s, self._compile_s = final_us or {}, screen_s, compile_s
-        self._now, self._ready_at = 0.0, {}
+        self.now_s, self._ready_at = 0.0, {}
         self.screened, self.rounds = [], []
 
     def elapsed_s(self):
-        return self._now
+        return self.now_s
 
     def candidates(self):
         listed = (row for row in self._rows.values() if row[1] is not None)
@@ -64,14 +64,14 @@ class TableBench:
 
     def build(self, algorithms, wait_s):
         for a in algorithms:
-            self._ready_at.setdefault(a.name, self._now + self._compile_s * is_slow_to_build(a))
+            self._ready_at.setdefault(a.name, self.now_s + self._compile_s * is_slow_to_build(a))
         last = max(self._ready_at[a.name] for a in algorithms)
-        self._now = max(self._now, min(last, self._now + wait_s))
-        ready = (a for a in algorithms if self._ready_at[a.name] <= self._now)
+        self.now_s = max(self.now_s, min(last, self.now_s + wait_s))
+        ready = (a for a in algorithms if self._ready_at[a.name] <= self.now_s)
         return [Built(a, Limits(*self._rows[a.name][3:])) for a in ready]
 
     def screen(self, algorithm, rival_us):
-        self._now += self._screen_s
+        self.now_s += self._screen_s
         self.screened.append(algorithm.name)
         _, _, elapsed_us, workspace_bytes, deterministic = self._rows[algorithm.name]
         return ProfileResult(

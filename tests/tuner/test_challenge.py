@@ -65,3 +65,16 @@ def test_endless_compile_is_given_up():
 def test_quick_compiles_nothing_of_ours():
     run = run_of(bench_of([kernel(1)], [(kernel(1), 5)]), Effort.QUICK)
     assert [p.algorithm for p in run.profiles] == [CUDNN]
+
+
+def test_slow_screening_of_cudnn_takes_no_time_from_the_kernels():
+    times, steps = [(kernel(1), 80), (kernel(2), 60)], [(kernel(1).name, [kernel(2)])]
+    bench = bench_of([kernel(1)], times, steps)
+    screen = bench.screen
+
+    def crawl(algorithm, rival_us):
+        bench.now_s += 9 * (algorithm == CUDNN)
+        return screen(algorithm, rival_us)
+
+    bench.screen = crawl
+    assert winner(run_of(bench)) == kernel(2).name

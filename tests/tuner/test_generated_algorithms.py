@@ -66,7 +66,7 @@ def test_algorithm_holds_only_what_its_name_says(algorithm, change):
         KERNEL.model_copy(update={"version": 0}),
         rewritten(ENGINE, version=0),
         rewritten(KERNEL.model_copy(update={"version": 0})),
-        KernelAlgorithm.of(GPU.id, "withdrawn", 1, {"w": 8}),
+        KernelAlgorithm.of(GPU.id, "withdrawn", 1, {}),
     ],
 )
 def test_result_of_another_template_version_is_stale_and_never_chosen(algorithm):

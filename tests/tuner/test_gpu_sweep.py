@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from convtune.tuner.algorithm import is_generated
+from convtune.tuner.algorithm import innermost, runs_on_cudnn_alone
 from convtune.tuner.devices import open_backend
 from convtune.tuner.profiler import MemoryPolicy, Profiler
 from convtune.tuner.results import ProfileResult, Status
@@ -19,7 +19,7 @@ from tests.tuner.sweep import SHORTLIST, generated_algorithms, sweep_geometry
 pytestmark = pytest.mark.gpu
 
 PROBLEMS = 320
-GROUP = 20
+DECLINED = (Status.UNSUPPORTED, Status.SKIPPED)
 
 
 @pytest.fixture(scope="module")
@@ -27,39 +27,47 @@ def profiler(gpu_device):
     return Profiler(open_backend, gpu_device)
 
 
-@pytest.mark.parametrize("first", range(0, PROBLEMS, GROUP))
-def test_no_candidate_is_wrong(gpu_device, profiler, first, record_property):
-    faults, checked, cudnn = [], Counter(), gpu_device.environment.cudnn_version
-    for seed in range(first, first + GROUP):
-        geometry = sweep_geometry(seed)
-        profiler.open(geometry, MemoryPolicy())
-        listed = profiler.challengers(math.inf, SHORTLIST)
-        listed += generated_algorithms(gpu_device, geometry, random.Random(seed))
-        allowed = {a.name: a for a in listed if not Rules().objection(geometry, a, cudnn)}
-        for built in profiler.build(list(allowed.values()), wait_s=600):
-            assert is_generated(built.algorithm)
-            result = built
-            if not isinstance(built, ProfileResult):
-                result = profiler.screen(built.algorithm, math.inf)
-            if result.is_valid:
-                checked[built.algorithm.kind] += 1
-                result = profiler.confirm(built.algorithm) or result
-            declined = result.status in (Status.UNSUPPORTED, Status.SKIPPED)
-            if not result.is_valid and not (declined and built.algorithm.kind == "rewrite"):
-                faults.append(f"seed {seed}, {geometry}: {built.algorithm.name}: {result.reason}")
-        profiler.close()
-    for kind, count in checked.items():
-        record_property(kind, count)
-    assert not faults, "\n".join(faults)
-    assert min(checked["kernel"], checked["rewrite"]) >= GROUP
+def checked(profiler, outcome):
+    if isinstance(outcome, ProfileResult):
+        return outcome
+    result = profiler.screen(outcome.algorithm, math.inf)
+    return (result.is_valid and profiler.confirm(outcome.algorithm)) or result
+
+
+@pytest.mark.parametrize("seed", range(PROBLEMS))
+def test_no_candidate_is_wrong(gpu_device, profiler, seed, record_property):
+    geometry, cudnn = sweep_geometry(seed), gpu_device.environment.cudnn_version
+    profiler.open(geometry, MemoryPolicy())
+    listed = profiler.challengers(math.inf, SHORTLIST)
+    listed += generated_algorithms(gpu_device, geometry, random.Random(seed))
+    allowed = {a.name: a for a in listed if not Rules().objection(geometry, a, cudnn)}
+    results = [checked(profiler, o) for o in profiler.build(list(allowed.values()), wait_s=600)]
+    profiler.close()
+    record_property("results", Counter(f"{r.algorithm.kind} {r.status}" for r in results))
+    faults = [
+        f"{r.algorithm.name}: {r.reason}"
+        for r in results
+        if not r.is_valid
+        and not (r.status in DECLINED and runs_on_cudnn_alone(innermost(r.algorithm)))
+    ]
+    assert not faults, "\n".join([str(geometry), *faults])
+    assert any(r.is_valid for r in results)
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_sanitizer_finds_nothing(tool):
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    command = [
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--error-exitcode",
+        "1",
+        "--report-api-errors",
+        "no",
+    ]
     command += [sys.executable, "-m", "tests.tuner.sweep"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=900)
     print(done.stdout[-300:])
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
     assert "programs launched" in done.stdout

@@ -2,9 +2,9 @@
 
 from convtune.tuner.backend import ALIGNMENT, Addresses, Plan
 from convtune.tuner.cuda.program_plan import ProgramPlan
-from convtune.tuner.kernels.move import launches
-from convtune.tuner.kernels.sizes import round_up
+from convtune.tuner.kernels.move import program_of
 from convtune.tuner.rewrites import Buffer, Call, Place, Recipe
+from convtune.tuner.sizes import round_up
 
 # cuDNN is fastest on tensors that are aligned as cudaMalloc aligns them.
 _TEMPORARY_ALIGNMENT = 256
@@ -23,8 +23,8 @@ class RewritePlan:
             if isinstance(step, Call):
                 self._steps.append((inner, (*step.places, scratch)))
             else:
-                for program, places in launches(step, recipe.inner.dtype):
-                    self._steps.append((ProgramPlan(gpu, program), places))
+                program, places = program_of(step, recipe.inner.dtype)
+                self._steps.append((ProgramPlan(gpu, program), places))
 
     def run(self, addresses: Addresses, stream: int) -> None:
         bases = (*addresses[:3], round_up(addresses.workspace, _TEMPORARY_ALIGNMENT))

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.kernels.sizes import ceil_div
+from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType
 
 PROCESSORS = 132

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.mma_axis import batch_axis, mma_axis
 from convtune.tuner.kernels.mma_cells import CellTile, Packing
 from convtune.tuner.kernels.program import Constant
 from convtune.tuner.kernels.roles import Roles
-from convtune.tuner.kernels.sizes import balanced, ceil_div, rising, round_up
-from convtune.tuner.kernels.template import Setting, require
+from convtune.tuner.kernels.template import Setting
+from convtune.tuner.sizes import balanced, ceil_div, rising, round_up
 
 _MOST_THIN_CHANNELS = 128
 _MOST_STRIDE = 16

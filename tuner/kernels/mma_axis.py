@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from convtune.tuner.kernels.roles import Line
-from convtune.tuner.kernels.sizes import ceil_div
+from convtune.tuner.sizes import ceil_div
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from convtune.tuner.kernels.mma_axis import Lattice
 from convtune.tuner.kernels.program import Constant
 from convtune.tuner.kernels.roles import Images
-from convtune.tuner.kernels.sizes import balanced, ceil_div, power_of_two_from, widest_run
+from convtune.tuner.sizes import balanced, ceil_div, power_of_two_from, widest_run
 
 CELL_BYTES = 16
 

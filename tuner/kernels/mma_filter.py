@@ -3,6 +3,7 @@
 import math
 from typing import ClassVar
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.mma import Tiling, require_support, tiling_options
@@ -10,10 +11,10 @@ from convtune.tuner.kernels.mma_axis import Lattice
 from convtune.tuner.kernels.mma_cells import CELL_BYTES, CellTile, Loader, Packing
 from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program, Stage
 from convtune.tuner.kernels.roles import Roles
-from convtune.tuner.kernels.sizes import balanced, ceil_div, round_up
 from convtune.tuner.kernels.sum_parts import sum_lanes, sum_stage
-from convtune.tuner.kernels.template import Setting, Template, require
+from convtune.tuner.kernels.template import Setting, Template
 from convtune.tuner.problem import Pass
+from convtune.tuner.sizes import balanced, ceil_div, round_up
 
 _MOST_FRAGMENTS = 32
 _MOST_ROW_TILES = 16

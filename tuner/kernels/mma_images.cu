@@ -107,7 +107,7 @@ __device__ __forceinline__ void write_out(Stored* plain, const Stored* staged, c
 #pragma unroll
     for (int axis = N; axis < AXES; ++axis)
       inside &= SIZE[PLAIN][axis] % (TILE[axis] * FOLD[axis]) == 0 ||
-                p[axis] < (SIZE[PLAIN][axis] - corner[axis]) * (axis == W ? PER_COLUMN : 1);
+                p[axis] < (Offset)(SIZE[PLAIN][axis] - corner[axis]) * (axis == W ? PER_COLUMN : 1);
     int in_row = ALONG_ROWS ? p[W] : 0;
     p[W] -= in_row;
     auto run = read_run<OUT_RUN>(staged + staged_at(p, channel) + in_row);

@@ -3,14 +3,15 @@
 import math
 from typing import ClassVar
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.mma import Tiling, require_support, tiling_options
 from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program, Stage
 from convtune.tuner.kernels.roles import Roles
-from convtune.tuner.kernels.sizes import balanced, ceil_div, rising, round_up, widest_run
-from convtune.tuner.kernels.template import Setting, Template, require
+from convtune.tuner.kernels.template import Setting, Template
 from convtune.tuner.problem import Pass
+from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
 
 _PACK_THREADS = 256
 _MOST_FRAGMENTS = 32

@@ -36,9 +36,9 @@ class _Levels(NamedTuple):
     steps: list[Digit]
 
 
-def launches(
+def program_of(
     step: Transfer, dtype: DType, tile_bytes: int = TILE_BYTES
-) -> list[tuple[Program, tuple[Place, Place, Place, Place]]]:
+) -> tuple[Program, tuple[Place, Place, Place, Place]]:
     """What to launch, with its four pointers."""
     # The smaller move goes first, so that it does not straggle behind the larger.
     moves = sorted(step.moves, key=lambda move: math.prod(move.sizes))
@@ -55,7 +55,7 @@ def launches(
     )
     first, last = moves[0], moves[-1]
     places = first.source.place, first.target.place, last.source.place, last.target.place
-    return [(program, places)]
+    return program, places
 
 
 @functools.lru_cache(maxsize=256)

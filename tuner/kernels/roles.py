@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry, Sizes, dense_strides
 from convtune.tuner.kernels.program import Constant
-from convtune.tuner.kernels.template import require
 from convtune.tuner.spelling import Layout
 
 _MOST_POSITIONS = 2**30

@@ -3,15 +3,16 @@
 import math
 from typing import ClassVar
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program, Stage
 from convtune.tuner.kernels.roles import Images, Roles
-from convtune.tuner.kernels.sizes import balanced, ceil_div, rising, round_up, widest_run
 from convtune.tuner.kernels.stencil_axis import stencil_axis
 from convtune.tuner.kernels.sum_parts import sum_lanes, sum_stage
-from convtune.tuner.kernels.template import Setting, Template, require
+from convtune.tuner.kernels.template import Setting, Template
 from convtune.tuner.problem import Pass
+from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
 
 _IMAGES = ("roles.cuh", "stencil.cu", "stencil_images.cu")
 _FILTER = ("roles.cuh", "sum_parts.cuh", "stencil.cu", "stencil_filter.cu")
@@ -22,6 +23,7 @@ _MOST_REGISTERS = 230
 # Longer code takes over a second to compile, and outgrows the instruction cache.
 _MOST_PRODUCTS = 2048
 _MOST_LOADS = 160
+_MOST_TAPS_FOR_MANY_LANES = 2048
 _MOST_BATCH = 32
 _SECTOR_BYTES = 32
 
@@ -56,10 +58,11 @@ class Stencil(Template):
             chunks = [8, 16, 32] if axis == "w" else [balanced(line.taps, n) for n in (1, 2, 4, 8)]
             options[f"f{axis}"] = rising(min(round_up(c, period), line.taps) for c in chunks)
         outs = plain.channels if self.diagonal else plain.group_channels
+        huge = math.prod(self.geometry.w[1:]) > _MOST_TAPS_FOR_MANY_LANES
         return options | {
             "outs": [count for count in range(1, 9) if outs % count == 0],
             "ins": [count for count in range(1, 9) if window.group_channels % count == 0],
-            "lanes": [1, 4, 16] if window.planar else [8, 16, 32, 64],
+            "lanes": [1, 4, 16] if window.planar or huge else [8, 16, 32, 64],
             "threads": [128, 256],
             "blocks": [machine.PROCESSORS * each for each in (2, 4, 6, 8, 16, 32, 128)],
         }

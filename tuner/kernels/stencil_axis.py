@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convtune.tuner.kernels.roles import Line
-from convtune.tuner.kernels.sizes import ceil_div, widest_run
+from convtune.tuner.sizes import ceil_div, widest_run
 
 
 class Load(NamedTuple):

@@ -1,7 +1,7 @@
 """The launch shape of sum_parts.cuh."""
 
 from convtune.tuner.kernels.program import Stage
-from convtune.tuner.kernels.sizes import ceil_div, power_of_two_from
+from convtune.tuner.sizes import ceil_div, power_of_two_from
 
 _THREADS = 256
 _LOADS_PER_THREAD = 4

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
-from convtune.tuner.errors import UnsupportedError
+from convtune.tuner.errors import UnsupportedError, require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.program import Program
 from convtune.tuner.spelling import DType
@@ -16,11 +16,6 @@ Setting = Mapping[str, int]
 _SAMPLES = 150
 _DESCENTS = 4
 _TWIN_PENALTY = 0.2
-
-
-def require(condition: object, rule: str) -> None:
-    if not condition:
-        raise UnsupportedError(rule)
 
 
 class Template(ABC):

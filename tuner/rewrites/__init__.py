@@ -1,6 +1,6 @@
 """Exact restatements of a problem as another, with the copies that lead there and back."""
 
-from convtune.tuner.rewrites.registry import choices, every_choice, recipe
+from convtune.tuner.rewrites.registry import choices, every_choice, inner_geometry, recipe
 from convtune.tuner.rewrites.rewrite import Choice
 from convtune.tuner.rewrites.steps import Buffer, Call, Move, Place, Recipe, Transfer
 
@@ -18,5 +18,6 @@ __all__ = [
     "Transfer",
     "choices",
     "every_choice",
+    "inner_geometry",
     "recipe",
 ]

@@ -2,12 +2,13 @@
 
 import math
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.layouts import prefers_planes
 from convtune.tuner.rewrites.links import Restatement
 from convtune.tuner.rewrites.phases import Phases, fold
-from convtune.tuner.rewrites.rewrite import Offers, Rewrite, is_depthwise, require, taps
+from convtune.tuner.rewrites.rewrite import Offers, Rewrite, is_depthwise, taps
 from convtune.tuner.spelling import Layout
 
 

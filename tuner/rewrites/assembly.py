@@ -7,8 +7,8 @@ from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.links import Link, Restatement
 from convtune.tuner.rewrites.lowering import Tensor, lower
-from convtune.tuner.rewrites.rewrite import round_up
 from convtune.tuner.rewrites.steps import Buffer, Call, Move, Place, Recipe, Transfer
+from convtune.tuner.sizes import round_up
 
 TEMPORARY_ALIGNMENT = 256
 

@@ -1,10 +1,11 @@
 """A strided data gradient as a stride-1 forward pass that computes every phase as channels."""
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.links import Restatement
 from convtune.tuner.rewrites.phases import Phases, fold
-from convtune.tuner.rewrites.rewrite import Offers, Rewrite, require, taps
+from convtune.tuner.rewrites.rewrite import Offers, Rewrite, taps
 from convtune.tuner.spelling import Layout
 
 _FEW_INPUTS = 64

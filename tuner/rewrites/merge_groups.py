@@ -1,18 +1,18 @@
 """Small groups merged into larger ones with block-diagonal filters, in channels last."""
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.rewrites.layouts import relaid
 from convtune.tuner.rewrites.links import Links, Restatement, digit, resized, window
 from convtune.tuner.rewrites.rewrite import (
     Offers,
     Rewrite,
-    ceil_div,
     group_channels,
     is_depthwise,
-    require,
     vector_channels,
 )
-from convtune.tuner.spelling import DType, Layout
+from convtune.tuner.sizes import ceil_div
+from convtune.tuner.spelling import Layout
 
 
 def restate(g: Geometry, channels: int) -> Restatement:
@@ -42,7 +42,7 @@ def _merged_groups(g: Geometry, channels: int) -> int:
 
 def offers(g: Geometry) -> Offers:
     # The added zeros are cheap only on tensor cores.
-    if g.groups == 1 or is_depthwise(g) or (g.dtype is DType.FLOAT32 and not g.tf32):
+    if g.groups == 1 or is_depthwise(g) or not g.may_use_tensor_cores:
         return
     for channels in (32, 64, 16):
         merged = _merged_groups(g, channels)

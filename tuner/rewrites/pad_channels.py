@@ -1,18 +1,13 @@
 """Odd channel counts padded with zeros to what tensor cores want, in channels last."""
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.rewrites import space_to_depth
 from convtune.tuner.rewrites.layouts import relaid
 from convtune.tuner.rewrites.links import Links, Restatement, digit, resized
-from convtune.tuner.rewrites.rewrite import (
-    Offers,
-    Rewrite,
-    group_channels,
-    require,
-    round_up,
-    vector_channels,
-)
-from convtune.tuner.spelling import DType, Layout
+from convtune.tuner.rewrites.rewrite import Offers, Rewrite, group_channels, vector_channels
+from convtune.tuner.sizes import round_up
+from convtune.tuner.spelling import Layout
 
 
 def restate(g: Geometry, multiple: int) -> Restatement:
@@ -34,12 +29,11 @@ def restate(g: Geometry, multiple: int) -> Restatement:
 
 def offers(g: Geometry) -> Offers:
     multiple, counts = vector_channels(g), group_channels(g)
-    on_tensor_cores = g.tf32 or g.dtype is not DType.FLOAT32
     # Space-to-depth pads as well, with fewer zeros; and small groups are better merged.
     if any(space_to_depth.offers(g)):
         return
     large = g.groups == 1 or min(counts) > multiple
-    if on_tensor_cores and large and any(count % multiple for count in counts):
+    if g.may_use_tensor_cores and large and any(count % multiple for count in counts):
         yield {"multiple": multiple}
 
 

@@ -21,7 +21,8 @@ from convtune.tuner.rewrites.links import (
     resized,
     whole,
 )
-from convtune.tuner.rewrites.rewrite import ceil_div, group_channels, round_up, vector_channels
+from convtune.tuner.rewrites.rewrite import group_channels, vector_channels
+from convtune.tuner.sizes import ceil_div, round_up
 from convtune.tuner.spelling import Layout
 
 

@@ -1,10 +1,11 @@
 """The list of rewrites: which to try for a geometry, and the steps of one."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 
-from convtune.tuner.errors import UnsupportedError
+from convtune.tuner.errors import UnsupportedError, require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.rewrites import (
     as_forward,
@@ -18,7 +19,8 @@ from convtune.tuner.rewrites import (
     unfold,
 )
 from convtune.tuner.rewrites.assembly import assemble
-from convtune.tuner.rewrites.rewrite import Choice, require
+from convtune.tuner.rewrites.links import Restatement
+from convtune.tuner.rewrites.rewrite import Choice
 from convtune.tuner.rewrites.steps import Recipe
 from convtune.tuner.spelling import DType
 
@@ -65,6 +67,16 @@ def every_choice(g: Geometry) -> list[Choice]:
 
 def recipe(g: Geometry, choice: Choice) -> Recipe:
     """Raises UnsupportedError, with the rule that the choice or the geometry breaks."""
+    return assemble(g, _restated(g, choice))
+
+
+@functools.lru_cache(maxsize=4096)
+def inner_geometry(g: Geometry, choice: Choice) -> Geometry:
+    """The recipe's, at far less cost."""
+    return _restated(g, choice).inner
+
+
+def _restated(g: Geometry, choice: Choice) -> Restatement:
     require(choice.rewrite in REWRITES, f"the rewrite must be one of {', '.join(REWRITES)}")
     rewrite, values = REWRITES[choice.rewrite], dict(choice.parameters)
     try:
@@ -75,7 +87,7 @@ def recipe(g: Geometry, choice: Choice) -> Recipe:
         for name, allowed in rewrite.parameters.items():
             span = f"{allowed[0]} to {allowed[-1]}" if isinstance(allowed, range) else allowed
             require(type(values[name]) is int and values[name] in allowed, f"{name} takes {span}")
-        return assemble(g, rewrite.restate(g, **values))
+        return rewrite.restate(g, **values)
     except UnsupportedError as error:
         raise UnsupportedError(f"{rewrite.name}: {error}") from None
 

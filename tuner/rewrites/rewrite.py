@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from convtune.tuner.errors import UnsupportedError
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.rewrites.links import Restatement
 from convtune.tuner.rewrites.steps import VECTOR_BYTES
@@ -34,19 +34,6 @@ class Rewrite:
     """The parameters that are worth a trial, most promising first."""
     parameters: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The values that each may take."""
-
-
-def require(holds: object, rule: str) -> None:
-    if not holds:
-        raise UnsupportedError(rule)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
 
 
 def vector_channels(g: Geometry) -> int:

@@ -4,18 +4,13 @@ import math
 from dataclasses import replace
 from enum import IntEnum
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry, Sizes
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites import depth_to_space, layouts, space_to_depth
 from convtune.tuner.rewrites.links import Link, Links, Restatement
-from convtune.tuner.rewrites.rewrite import (
-    Offers,
-    Rewrite,
-    ceil_div,
-    is_depthwise,
-    require,
-    round_up,
-)
+from convtune.tuner.rewrites.rewrite import Offers, Rewrite, is_depthwise
+from convtune.tuner.sizes import ceil_div, round_up
 from convtune.tuner.spelling import DType, Layout
 
 INDEX_LIMIT = 2**31

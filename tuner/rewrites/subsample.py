@@ -1,5 +1,6 @@
 """A strided or padded 1x1 layer as a dense one over the pixels that it reads."""
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.links import Restatement
@@ -11,7 +12,6 @@ from convtune.tuner.rewrites.rewrite import (
     inner_layout,
     is_depthwise,
     pointwise_layouts,
-    require,
     taps,
 )
 from convtune.tuner.spelling import Layout

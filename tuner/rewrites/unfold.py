@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.links import Restatement
@@ -15,7 +16,6 @@ from convtune.tuner.rewrites.rewrite import (
     mask_of,
     masked_axes,
     pointwise_layouts,
-    require,
     taps,
 )
 

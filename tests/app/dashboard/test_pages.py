@@ -32,7 +32,7 @@ def timed(algorithm, elapsed_us):
 
 def test_the_overview_counts_each_key_once_and_puts_gains_over_cudnn_first(client, store):
     first, second, *_ = classic_algorithms(Pass.FORWARD, OLD.id)
-    ours = KernelAlgorithm(name="ours", environment=OLD.id)
+    ours = KernelAlgorithm(name="stencil", environment=OLD.id)
     for label, batch, profiles in [
         ("superseded", 1, [timed(first, 900), timed(ours, 10)]),
         ("own kernel", 1, [timed(first, 40), timed(ours, 10)]),

@@ -49,6 +49,7 @@ def test_emulator_catches_a_short_allocation(name):
         ([35, 35], 13, 3, 2),
         ([56, 56], 31, 2, 1),
         ([5, 19, 23], 7, 2, 1),
+        ([24, 24, 24], 21, 1, 1),
     ],
 )
 def test_every_depthwise_layer_has_kernels_to_try(sizes, taps, stride, dilation, layout, pass_):

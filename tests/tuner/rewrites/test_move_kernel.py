@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.kernels.move import TILE_BYTES, launches
+from convtune.tuner.kernels.move import TILE_BYTES, program_of
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites import Buffer, Choice, Place, Transfer, choices, every_choice, recipe
 from convtune.tuner.rewrites.numpy_runner import run_move
@@ -37,8 +37,8 @@ def assert_kernel_matches(step, dtype, tile_bytes):
     wanted = [buffer.copy() for buffer in buffers]
     for move in moves:
         run_move(move, wanted[move.source.place.buffer], wanted[move.target.place.buffer])
-    for program, places in launches(Transfer(tuple(moves)), dtype, tile_bytes):
-        emulate(program, buffers, places)
+    program, places = program_of(Transfer(tuple(moves)), dtype, tile_bytes)
+    emulate(program, buffers, places)
     for got, right in zip(buffers, wanted, strict=True):
         np.testing.assert_array_equal(got, right)
 
@@ -66,7 +66,7 @@ SUMMED = Choice("split", (("axis", 0), ("form", 1), ("pieces", 2)))
 def test_each_path_of_the_kernel(direction, fields, choice, step, constants):
     g = geometry(direction, **fields, dtype="float16")
     transfer = transfers(g, choice)[step]
-    [(program, _)] = launches(transfer, g.dtype)
+    program, _ = program_of(transfer, g.dtype)
     assert constants.items() <= program.constants.items()
     assert_kernel_matches(transfer, g.dtype, TILE_BYTES)
     for architecture in ("sm_80", "sm_90"):
@@ -95,7 +95,7 @@ def test_forms_past_32_bits_do_not_wrap():
 def test_offsets_are_64_bits_only_where_needed():
     for width, wide in ((500, 0), (1500, 1)):
         g = geometry(input=[1, 16, 124, 1282, width], filter=[16, 16, 1, 3, 3])
-        [(program, _)] = launches(transfers(g, choices(g)[0])[0], g.dtype)
+        program, _ = program_of(transfers(g, choices(g)[0])[0], g.dtype)
         assert program.constants["WIDE"] == wide
         assert compile_log(program.source(), "sm_90") == (0, "")
 
@@ -105,7 +105,7 @@ def test_offsets_are_64_bits_only_where_needed():
 def test_transposes_stage_little_more_than_they_move(plane, dtype):
     g = geometry(input=[64, 256, *plane], filter=[256, 256, 3, 3], padding=1, dtype=dtype)
     for step in transfers(g, Choice("channels_last")):
-        [(program, _)] = launches(step, g.dtype)
+        program, _ = program_of(step, g.dtype)
         staged = np.dot(program.constants["BLOCKS"], program.constants["COPIES"]) * 16
         moved = sum(math.prod(move.sizes) for move in step.moves) * g.dtype.itemsize
         assert moved <= staged <= 1.5 * moved

@@ -43,7 +43,7 @@ def test_no_candidate_is_wrong(gpu_device, profiler, seed, record_property):
     allowed = {a.name: a for a in listed if not Rules().objection(geometry, a, cudnn)}
     results = [checked(profiler, o) for o in profiler.build(list(allowed.values()), wait_s=600)]
     profiler.close()
-    record_property("results", Counter(f"{r.algorithm.kind} {r.status}" for r in results))
+    record_property("results", dict(Counter(f"{r.algorithm.kind} {r.status}" for r in results)))
     faults = [
         f"{r.algorithm.name}: {r.reason}"
         for r in results

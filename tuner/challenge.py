@@ -14,7 +14,7 @@ from convtune.tuner.algorithm import (
 )
 from convtune.tuner.bench import Bench, WorkerLostError
 from convtune.tuner.effort import Budget
-from convtune.tuner.results import ProfileResult
+from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.selection import fastest, time_of
 from convtune.tuner.trials import Trials
 
@@ -23,6 +23,9 @@ _GAIN_FACTOR = 1.03
 _FAMILIES_PER_ROUND = 2
 # Below this, a launch costs more than any tile size could save.
 _WORTH_COMPILING_US = 12
+_CRAWL_US = 100_000
+_CRAWL_FACTOR = 20
+_CRAWLED = f"this rewrite has so far taken over {_CRAWL_FACTOR} times the best time"
 
 
 def _family(algorithm: Algorithm) -> str:
@@ -68,8 +71,20 @@ class Challenge:
 
     def _try(self, algorithms: list[Algorithm]) -> None:
         wait_s = self._deadline_s - self._bench.elapsed_s()
-        # The costly part is behind those that are built, so none is dropped for being late.
-        self._trials.screen(self._trials.build(algorithms, wait_s), inf)
+        for built in self._trials.build(algorithms, wait_s):
+            if self._would_crawl(built.algorithm):
+                self._trials.reject(built.algorithm, Status.SKIPPED, _CRAWLED)
+            else:
+                # The costly part is behind it, so it is not dropped for being late.
+                self._trials.screen([built], inf)
+
+    def _would_crawl(self, algorithm: Algorithm) -> bool:
+        """A launch cannot be cut short, and cuDNN can take seconds on an inner problem too."""
+        if not runs_on_cudnn_alone(innermost(algorithm)):
+            return False
+        family = (p for p in self._trials.valid() if _family(p.algorithm) == _family(algorithm))
+        fastest_us = min(map(time_of, family), default=0.0)
+        return fastest_us > max(_CRAWL_US, _CRAWL_FACTOR * self._best_us())
 
     def _leaders(self) -> list[ProfileResult]:
         """The fastest of each family that is close to the best and has not been varied."""

@@ -1,5 +1,7 @@
 """How rewrites and generated kernels are searched, on a bench that answers from a table."""
 
+import pytest
+
 from convtune.tuner import rewrites
 from convtune.tuner.algorithm import RUNTIME_COMPILED, KernelAlgorithm, RewriteAlgorithm
 from convtune.tuner.effort import BUDGETS, Effort, Tier
@@ -78,3 +80,11 @@ def test_slow_screening_of_cudnn_takes_no_time_from_the_kernels():
 
     bench.screen = crawl
     assert winner(run_of(bench)) == kernel(2).name
+
+
+@pytest.mark.parametrize(("first_us", "tried"), [(50_000, True), (1_000_000, False)])
+def test_rewrite_that_crawls_gets_no_other_engine(first_us, tried):
+    first, second, own = map(rewritten, (engine(7), engine(8), kernel(1)))
+    bench = bench_of([first, second, own], [(first, first_us), (second, 900), (own, 20)])
+    assert winner(run_of(bench)) == own.name
+    assert (second.name in bench.screened) is tried

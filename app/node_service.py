@@ -1,8 +1,10 @@
 """The service that training jobs start for themselves. It ends once none of them is asking.
 
-Its one argument is the file in which to leave its URL and token.
+Its one argument is the file in which to leave its URL and token. It holds a lock on that file
+for as long as they are good.
 """
 
+import fcntl
 import json
 import sys
 import threading
@@ -49,10 +51,13 @@ def serve(address: Path) -> None:
         app = _Attended(create_app(service, Access(token)))
         server = Server(app, service)
         partial = address.with_suffix(".partial")
-        partial.write_text(json.dumps({"url": url_of(listener), "token": token}))
-        partial.replace(address)
-        threading.Thread(target=app.stop_when_left, args=[server], daemon=True).start()
-        server.run([listener])
+        with partial.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            json.dump({"url": url_of(listener), "token": token}, file)
+            file.flush()
+            partial.replace(address)
+            threading.Thread(target=app.stop_when_left, args=[server], daemon=True).start()
+            server.run([listener])
 
 
 if __name__ == "__main__":

@@ -125,6 +125,8 @@ class Asker:
         self._stopping.wait(_GATHER_S)
         while not self._stopping.is_set():
             if not (self._unsent or self._jobs):
+                # A node's service ends when it is left, and anyone may then take its port.
+                self._client = None
                 self._bell.wait()
                 self._bell.clear()
                 self._stopping.wait(_GATHER_S)
@@ -151,10 +153,14 @@ class Asker:
                 self._stopping.wait(_POLL_S if self._jobs else _LONGEST_PAUSE_S)
         if self._jobs:
             # Jobs end in about the order they came in, so only the oldest is watched.
+            due = time.monotonic() + _POLL_S
             outcome = client.follow(self._jobs[0][1], _POLL_S)
             self._deferred = outcome.progress.deferred if isinstance(outcome, Job) else None
             if self._deferred or not isinstance(outcome, Job):
                 self._receive(self._jobs.popleft()[0], outcome)
+            if isinstance(outcome, Job) or _is_queue_full(outcome):
+                # Asking a service that does not wait, without a pause, would hog the job's GIL.
+                self._stopping.wait(due - time.monotonic())
 
     def _receive(self, question: Question, outcome: Outcome) -> None:
         if isinstance(outcome, Job):

@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import site
+import socket
 import stat
 import subprocess
 import sys
@@ -26,7 +27,9 @@ _START_TIMEOUT_S = 180
 
 def connect_on_node(environment: Environment, uuid: str | None) -> Client:
     """A service that is started here tunes on that GPU alone. Raises ConvtuneError or OSError."""
-    identity = json.dumps([environment.id, os.environ.get("CONVTUNE_DB"), sys.prefix])
+    # A cluster's nodes may share TMPDIR.
+    node = socket.gethostname()
+    identity = json.dumps([node, environment.id, os.environ.get("CONVTUNE_DB"), sys.prefix])
     stem = _private_folder() / hashlib.sha256(identity.encode()).hexdigest()[:16]
     address = stem.with_suffix(".json")
     with stem.with_suffix(".lock").open("w") as lock:
@@ -55,10 +58,21 @@ def _client_at(address: Path) -> Client:
 
 def _running(address: Path) -> Client | None:
     with suppress(OSError, ValueError, KeyError, ServiceError):
-        client = _client_at(address)
-        client.ping()
-        return client
+        if _is_held(address):
+            client = _client_at(address)
+            client.ping()
+            return client
     return None
+
+
+def _is_held(address: Path) -> bool:
+    """A service locks its file while it lives. After that, anyone may listen on its port."""
+    with address.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _start(address: Path, environ: dict[str, str]) -> Client:

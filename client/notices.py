@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+from contextlib import suppress
 
 # Not `warnings`, which a job may have turned into errors.
 _log = logging.getLogger("convtune")
@@ -27,21 +28,27 @@ def speaks_for_node() -> bool:
     return os.environ.get("LOCAL_RANK", "0") == "0"
 
 
+def say(text: str) -> None:
+    """A job may have closed standard error, or put an object of its own in its place."""
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
 class ProgressLine:
     """Rewritten in place on a terminal, and repeated now and then in a log."""
 
     def __init__(self) -> None:
-        self._in_place = sys.stderr.isatty()
+        self._in_place = False
+        with suppress(AttributeError, OSError, ValueError):
+            self._in_place = sys.stderr.isatty()
         self._due = 0.0
 
     def show(self, text: str) -> None:
         if speaks_for_node() and time.monotonic() >= self._due:
             self._due = time.monotonic() + (0.2 if self._in_place else _LINE_EVERY_S)
-            self._write(f"\r\x1b[Kconvtune: {text}" if self._in_place else f"convtune: {text}\n")
+            say(f"\r\x1b[Kconvtune: {text}" if self._in_place else f"convtune: {text}\n")
 
     def clear(self) -> None:
         if self._in_place and self._due:
-            self._write("\r\x1b[K")
-
-    def _write(self, text: str) -> None:
-        print(text, end="", file=sys.stderr, flush=True)
+            say("\r\x1b[K")

@@ -3,14 +3,13 @@
 import atexit
 import importlib
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convtune.client.api import Client
-from convtune.client.notices import speaks_for_node
+from convtune.client.notices import say, speaks_for_node
 from convtune.client.options import Options
 from convtune.client.report import Report
 from convtune.tuner.effort import Effort
@@ -95,7 +94,7 @@ def enable_for_run(options: dict[str, Any]) -> None:
 def _print_report() -> None:
     # A launcher such as torchrun has run no convolution, and has nothing to say.
     if speaks_for_node() and (final := report()).steps:
-        print(final, file=sys.stderr)
+        say(f"{final}\n")
 
 
 def _absolute(path: str | os.PathLike[str] | None) -> Path | None:

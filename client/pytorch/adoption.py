@@ -5,6 +5,7 @@ Other threads only fill futures. Slots change on the thread that calls these met
 
 import torch
 
+from convtune.client.interrupts import reraise_if_signalled
 from convtune.client.loader import Loader
 from convtune.client.notices import Warnings
 from convtune.client.options import Options
@@ -107,6 +108,7 @@ class Adoption:
         return bool(ready)
 
     def fail(self, slot: Slot, error: Exception) -> None:
+        reraise_if_signalled(error)
         out_of_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         reason = (

@@ -16,6 +16,7 @@ Key = tuple[Any, ...]
 """A Call's fields in a bare tuple, which is quicker to make."""
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_is_tracing = torch._C._is_tracing
 _cudnn_enabled = torch._C._get_cudnn_enabled
 _cudnn_benchmark = torch._C._get_cudnn_benchmark
 _cudnn_deterministic = torch._C._get_cudnn_deterministic
@@ -51,7 +52,8 @@ def key_of(
 ) -> Key | None:
     """None for subclasses, and for mixed types or devices, which are stock's to deal with."""
     dtype, device = x.dtype, x.get_device()
-    if type(x) not in _PLAIN or type(w) not in _PLAIN:
+    # torch.jit.trace records what stock calls from here, and would not see a launch.
+    if type(x) not in _PLAIN or type(w) not in _PLAIN or _is_tracing():
         return None
     if w.dtype is not dtype or w.get_device() != device:
         return None

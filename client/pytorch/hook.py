@@ -24,9 +24,9 @@ Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 class Events(Protocol):
-    """The rare things that happen in a call. None of them raises."""
+    """The rare things that happen in a call. They raise only what the job's own code does."""
 
-    def site_is_new(self, site: Site) -> None: ...
+    def meet(self, key: Key) -> Site: ...
 
     def site_recurs(self, site: Site) -> None: ...
 
@@ -44,7 +44,6 @@ class Hook:
     def __init__(self, stock: Override, sites: Sites, audit: Audit, events: Events) -> None:
         self.steps = 0
         self._stock_forward, self._stock_backward = stock.stock_forward, stock.stock_backward
-        self._sites = sites
         self._known = sites.by_key.get
         self._audit = audit
         self._events = events
@@ -53,7 +52,7 @@ class Hook:
 
     def forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *parameters: Any) -> Tensor:
         if key := key_of(x, w, bias, parameters, None):
-            site = self._known(key) or self._meet(key)
+            site = self._known(key) or self._events.meet(key)
             self._calls_left -= 1
             if (
                 self._after_backward
@@ -72,7 +71,7 @@ class Hook:
         parameters, mask = rest[:-1], rest[-1]
         dx = dw = db = None
         if key := key_of(x, w, dy, parameters, tuple(mask)):
-            site = self._known(key) or self._meet(key)
+            site = self._known(key) or self._events.meet(key)
             self._trains = self._after_backward = True
             self._count(site)
             slot = site.slots.get(_BACKWARD_DATA)
@@ -107,11 +106,6 @@ class Hook:
             return None
         slot.tuned_calls += out is not None
         return out
-
-    def _meet(self, key: Key) -> Site:
-        site = self._sites.add(key)
-        self._events.site_is_new(site)
-        return site
 
     def _begin_step(self, site: Site) -> None:
         # Gradient checkpointing runs forward calls within the backward pass.

@@ -9,9 +9,11 @@ from contextlib import contextmanager
 import torch
 
 from convtune.client.audit import Audit
+from convtune.client.interrupts import reraise_if_signalled
 from convtune.client.notices import ProgressLine, Warnings
 from convtune.client.options import Options
 from convtune.client.pytorch.adoption import Adoption
+from convtune.client.pytorch.calls import Key
 from convtune.client.pytorch.devices import Place, dispatch_key, place_of
 from convtune.client.pytorch.dispatch import Override
 from convtune.client.pytorch.hook import Hook
@@ -46,17 +48,15 @@ class Session:
     def hooked(self) -> bool:
         return self._removed is None
 
-    def site_is_new(self, site: Site) -> None:
-        with self._never_failing():
-            if torch.utils.data.get_worker_info() is not None:
-                self.close("this process is a data loader's worker")
-                return
-            if site.call.settings.deterministic:
-                self._audits = False
-                self._audit.restart()
-            planned = (site.call.x[0], site.call.w[0]) in self._sources.plans.shapes
-            if planned or self._sites.is_steady(site):
-                self._examine(site)
+    def meet(self, key: Key) -> Site:
+        """A second thread waits here for the winner: running stock meanwhile would change bits."""
+        with self._lock:
+            if (site := self._sites.by_key.get(key)) is None:
+                site = self._sites.make(key)
+                with self._never_failing():
+                    self._prepare(site)
+                self._sites.by_key[key] = site
+            return site
 
     def site_recurs(self, site: Site) -> None:
         with self._never_failing():
@@ -81,12 +81,12 @@ class Session:
         self._adoption.fail(slot, error)
 
     def wait(self, timeout_s: float | None) -> bool:
+        if not self.hooked:
+            return True
         deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         places = {place_of(site.call.device) for site in self._sites.all()}
         if any(place.is_capturing() for place in places):
             raise ConvtuneError("convtune.wait cannot be called while a CUDA graph is captured")
-        if not self.hooked:
-            return True
         with self._never_failing():
             # What was refused beside a busy trainer, or during an outage, may succeed now.
             self._sources.forget_failures()
@@ -134,7 +134,7 @@ class Session:
 
     def abandon_after_fork(self) -> bool:
         """A child has none of the threads, so it may go on only if there were none yet."""
-        if begun := bool(self._sites.by_key):
+        if begun := self._sites.begun:
             self._override.remove()
         return begun
 
@@ -144,9 +144,21 @@ class Session:
             try:
                 yield
             except Exception as error:
+                reraise_if_signalled(error)
                 cause = f"{type(error).__name__}: {error}"
                 self._warnings.once("hook", f"every layer runs as stock, after {cause}")
                 self.close(f"it met {cause}")
+
+    def _prepare(self, site: Site) -> None:
+        if torch.utils.data.get_worker_info() is not None:
+            self.close("this process is a data loader's worker")
+            return
+        if site.call.settings.deterministic:
+            self._audits = False
+            self._audit.restart()
+        planned = (site.call.x[0], site.call.w[0]) in self._sources.plans.shapes
+        if planned or self._sites.is_steady(site):
+            self._examine(site)
 
     def _examine(self, site: Site) -> None:
         if site.examined or not self.hooked:
@@ -217,5 +229,6 @@ class Session:
         try:
             if seen:
                 record_layers(self.options.record, seen)
-        except (OSError, ConvtuneError) as error:
+        except Exception as error:
+            reraise_if_signalled(error)
             self._warnings.once("record", f"{self.options.record} cannot be written: {error}")

@@ -72,7 +72,12 @@ class Sites:
         """A copy, as another thread may add one."""
         return list(self.by_key.values())
 
-    def add(self, key: Key) -> Site:
+    @property
+    def begun(self) -> bool:
+        return self._first_filter is not None
+
+    def make(self, key: Key) -> Site:
+        """The caller puts it in `by_key`, once other threads may run it."""
         if len(self.by_key) >= MOST_SITES:
             self._forget_unwanted()
         call = Call(*key)
@@ -80,8 +85,7 @@ class Sites:
         inputs = self._inputs_of_filter.setdefault(call.filter, set())
         if len(inputs) <= _MOST_STEADY_SHAPES:
             inputs.add(call.x[0])
-        self.by_key[key] = Site(call, call.mask is None and call.filter == self._first_filter)
-        return self.by_key[key]
+        return Site(call, call.mask is None and call.filter == self._first_filter)
 
     def is_steady(self, site: Site) -> bool:
         """Whether its filter has met only a few sizes of input."""

@@ -2,6 +2,9 @@
 
 import json
 import multiprocessing
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import convtune
+from convtune.client.pytorch.adoption import Adoption
 from tests.client.helpers import (
     assert_same,
     running,
@@ -140,6 +144,85 @@ def test_inference_mode_and_vmap(compare, device):
         return [plain, torch.func.vmap(net)(x.view(2, 2, 8, 8, 8)).detach()]
 
     assert compare(work) == 6
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "error::torch.jit.TracerWarning")
+def test_a_jit_trace_records_stock(tmp_path, caplog):
+    net, x = small_net()
+    other = torch.randn_like(x)
+    expected = net(other)
+    convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: net(x)), force=True)
+    net(x)
+    traced = torch.jit.trace(net, x, check_trace=False)
+    assert (tuned_calls(), warnings_in(caplog)) == (3, [])
+    assert_same([traced(other)], [expected])
+
+
+def test_a_second_thread_waits_for_a_planned_winner(tmp_path, monkeypatch, deterministic):
+    x, w = torch.randn(1, 2, 8), torch.randn(2, 2, 3)
+    plans = write_plans(tmp_path / "plans.jsonl", lambda: functional.conv1d(x, w))
+    convtune.enable(plans=plans)
+    # Another first layer, as the one that begins a step waits in any case.
+    functional.conv1d(x, w[:1])
+    session, start_at_once = convtune.client.training._session, Adoption.start_at_once
+    meet, blocked_or_done = session.meet, threading.Event()
+
+    def start_late(adoption, slot):
+        monkeypatch.setattr(session, "meet", lambda key: blocked_or_done.set() or meet(key))
+        pool.submit(functional.conv1d, x, w).add_done_callback(lambda _: blocked_or_done.set())
+        blocked_or_done.wait()
+        start_at_once(adoption, slot)
+
+    monkeypatch.setattr(Adoption, "start_at_once", start_late)
+    with ThreadPoolExecutor(1) as pool:
+        functional.conv1d(x, w)
+    assert tuned_calls() == 2
+
+
+@pytest.mark.parametrize(
+    "within", ["runner.Runner.run", "adoption.try_winner", "sites.Site.examine"]
+)
+def test_what_the_jobs_signal_handler_raises_reaches_the_job(tmp_path, caplog, within):
+    def time_out(*_):
+        raise TimeoutError
+
+    net, x = small_net()
+    convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: net(x)), force=True)
+    net[0](x)
+    previous = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(TimeoutError):
+            target = f"convtune.client.pytorch.{within}"
+            patch.setattr(target, lambda *_, **__: signal.raise_signal(signal.SIGUSR1))
+            net(x)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    net(x)
+    assert (running(), warnings_in(caplog)) == ([True] * 3, [])
+
+
+def test_a_record_that_cannot_be_added_to_costs_one_warning(tmp_path, caplog):
+    record = tmp_path / "shapes.jsonl"
+    record.write_text('{"input": [1, 2, 8], "filter": [2, 2, 3], "passes": null}')
+    net, x = small_net()
+    convtune.enable(record=record)
+    for _ in range(5):
+        step(net, x)
+    (warning,) = warnings_in(caplog)
+    assert "cannot be written" in warning
+
+
+def test_wait_returns_once_a_device_has_put_the_hook_out(monkeypatch, caplog):
+    def place_of(_):
+        raise RuntimeError("cuDNN version incompatibility")
+
+    for module in ("session", "adoption"):
+        monkeypatch.setattr(f"convtune.client.pytorch.{module}.place_of", place_of)
+    convtune.enable()
+    step(*small_net())
+    convtune.wait()
+    (warning,) = warnings_in(caplog)
+    assert "cuDNN version incompatibility" in warning
 
 
 def test_torch_compile(compare, device):

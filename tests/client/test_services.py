@@ -6,15 +6,20 @@ import socket
 import threading
 from contextlib import redirect_stderr
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
 import convtune
-from convtune.client import asker
+from convtune.client import asker, node_service
 from convtune.client.node_service import connect_on_node
+from convtune.client.notices import Warnings
+from convtune.tuner.effort import Effort
 from convtune.tuner.environment import CPU_ENVIRONMENT
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import parse_problem
 from tests.app.helpers import eventually
 from tests.client.helpers import (
     assert_same,
@@ -52,6 +57,17 @@ def for_each(body, item):
 
 def error(status, cause):
     return {"error": {"status": status, "field": "environment", "cause": cause}}
+
+
+def queued(name):
+    progress = dict.fromkeys(["stage", "pass", "deferred"]) | {"passes_total": 1}
+    progress |= dict.fromkeys(["passes_done", "candidates_done", "candidates_total"], 0)
+    return {"id": name, "state": "queued", "progress": progress}
+
+
+def question():
+    problem = parse_problem({"input": [1, 2, 4], "filter": [2, 2, 1]})
+    return asker.Question(CPU_ENVIRONMENT, problem, Pass.FORWARD, False, Effort.QUICK)
 
 
 def test_layers_are_tuned_as_the_job_runs(train, url, timings, monkeypatch, caplog):
@@ -136,6 +152,37 @@ def test_no_step_waits_for_a_service_that_hangs(train):
             released.set()
 
 
+@pytest.mark.parametrize("kind", ["bare", "closed", "none"])
+def test_wait_takes_any_standard_error(train, kind):
+    closed = io.StringIO()
+    closed.close()
+    stream = {"bare": SimpleNamespace(write=len), "closed": closed, "none": None}[kind]
+    with dead_service(hangs=True) as url, redirect_stderr(stream):
+        convtune.enable(url=url)
+        train()
+        assert not convtune.wait(timeout_s=0)
+
+
+def test_a_service_that_does_not_wait_is_not_asked_without_a_pause(monkeypatch):
+    monkeypatch.setattr(asker, "_POLL_S", 3600)
+    polls = []
+
+    def reply(path, body):
+        if body:
+            return for_each(body, queued("slow"))
+        polls.append(path)
+        return 200, queued("slow")
+
+    with scripted_service(reply) as url:
+        asking = asker.Asker(lambda: convtune.Client(url), Warnings())
+        # The first real pause ends it, and so would a second poll.
+        monkeypatch.setattr(asking._stopping, "wait", lambda s: s > 60 and asking.stop())
+        asking.ask(question())
+        eventually(lambda: len(polls) > 1 or not asking._thread.is_alive())
+        asking.stop()
+    assert len(polls) == 1
+
+
 def test_a_service_that_is_down_costs_one_warning(train, monkeypatch, caplog):
     monkeypatch.setattr(asker, "GRACE_S", 0.3)
     with dead_service() as url:
@@ -194,13 +241,7 @@ def test_an_answer_for_another_layer_is_not_used(train, url, caplog):
 
 
 def test_a_sidecar_that_is_starting_full_or_restarted_is_asked_again(train, url, timings, caplog):
-    job = {
-        "id": "gone",
-        "state": "queued",
-        "progress": dict.fromkeys(["stage", "pass", "deferred"]),
-    }
-    job["progress"] |= dict.fromkeys(["passes_done", "candidates_done", "candidates_total"], 0)
-    job["progress"]["passes_total"] = 1
+    job = queued("gone")
     mishaps = [
         lambda _: (503, b"starting"),
         lambda body: (200, {"items": [job, *for_each(body, error(429, "full"))[1]["items"][1:]]}),
@@ -245,6 +286,43 @@ def test_a_service_that_cannot_start_costs_one_warning(train, monkeypatch, caplo
     assert not convtune.wait()
     (warning,) = warnings_in(caplog)
     assert "CONVTUNE_WHEN_BUSY" in warning
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The address files of the services that would have been started."""
+    addresses = []
+    monkeypatch.setattr(node_service, "_start", lambda address, _: addresses.append(address))
+    return addresses
+
+
+def test_whoever_has_the_port_of_an_ended_service_is_not_asked(started):
+    connect_on_node(CPU_ENVIRONMENT, None)
+    asked = []
+    with scripted_service(lambda path, _: asked.append(path) or (200, {"items": []})) as stranger:
+        started[0].write_text(json.dumps({"url": stranger, "token": "old"}))
+        connect_on_node(CPU_ENVIRONMENT, None)
+    assert (asked, len(started)) == ([], 2)
+
+
+def test_the_service_is_looked_for_again_after_a_rest():
+    found = []
+    with scripted_service(lambda _, body: for_each(body, error(503, "busy"))) as url:
+        asking = asker.Asker(lambda: found.append(url) or convtune.Client(url), Warnings())
+
+        def ask():
+            asking.ask(asked := question())
+            return asked.winner.exception(60)
+
+        eventually(lambda: ask() and len(found) > 1)
+        asking.stop()
+
+
+def test_nodes_that_share_a_folder_keep_their_services_apart(started, monkeypatch):
+    for node in ("one", "two"):
+        monkeypatch.setattr(socket, "gethostname", lambda node=node: node)
+        connect_on_node(CPU_ENVIRONMENT, None)
+    assert len(set(started)) == 2
 
 
 def test_a_folder_that_others_can_enter_is_not_trusted(tmp_path):

@@ -114,5 +114,6 @@ def place_of(device: int) -> Place:
 def dispatch_key() -> str:
     """The kind of tensor to hook. It does not start CUDA, after which a job could not fork."""
     backend = os.environ.get("CONVTUNE_BACKEND", "").strip().lower()
-    has_gpu = torch.version.cuda is not None and torch.cuda.device_count() > 0
-    return "CUDA" if backend == "cuda" or (has_gpu and backend != "cpu") else "CPU"
+    # Even counting the GPUs can start it, so the build decides.
+    for_gpus = torch.version.cuda is not None
+    return "CUDA" if backend == "cuda" or (for_gpus and backend != "cpu") else "CPU"

@@ -7,7 +7,6 @@ import argparse
 import importlib
 import json
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import convtune
 from benchmarks.layer_kinds import floor_us, kind_of
 from benchmarks.layer_report import COMPARISON, Row, faults_of, merge, read_lines, report
+from benchmarks.resuming import resume
 from benchmarks.server import fetch, fresh_server
 from convtune.app.tune_request import TuneRequest
 from convtune.app.workloads import read_requests
@@ -99,12 +99,10 @@ def _compile_kernels(tuned: dict[str, Row], cases: list[Case]) -> None:
 class Journal:
     """A results file, with one line for each step of each case."""
 
-    def __init__(self, path: Path, commit: str, stop_after_s: float) -> None:
-        self._path, self._commit = path, commit
+    def __init__(self, path: Path, commit: str | None, stop_after_s: float) -> None:
+        self._path = path
         self._deadline = time.monotonic() + stop_after_s
-        lines = read_lines(path)
-        if others := {line["commit"] for line in lines} - {commit}:
-            sys.exit(f"{path} holds results of commit {min(others)}; name a new file")
+        self._commit, lines = resume(path, commit)
         self._done = {(line["case"], line["step"]) for line in lines}
 
     @property
@@ -141,10 +139,8 @@ class Journal:
 
 def main() -> None:
     args = _arguments()
-    describe = ["git", "describe", "--always", "--dirty"]
-    commit = args.commit or subprocess.check_output(describe, text=True).strip()
     cases = list({case.name: case for case in _cases(args)}.values())
-    journal = Journal(args.results, commit, args.stop_after)
+    journal = Journal(args.results, args.commit, args.stop_after)
     for name in args.tunings:
         if journal.pending(name, cases):
             with fresh_server(CONVTUNE_BACKEND="cuda") as url:

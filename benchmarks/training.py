@@ -16,7 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.layer_report import Row, read_lines, table
+from benchmarks.layer_report import Row, table
+from benchmarks.resuming import resume
 from convtune.tuner.effort import Effort
 
 _FIRST, _LAST = "channels_first", "channels_last"
@@ -154,11 +155,8 @@ def report(rows: dict[str, Row]) -> str:
 
 def main() -> None:
     args = _arguments()
-    describe = ["git", "describe", "--always", "--dirty"]
-    commit = args.commit or subprocess.check_output(describe, text=True).strip()
-    rows = {row["case"]: row for row in read_lines(args.results)}
-    if others := {row["commit"] for row in rows.values()} - {commit}:
-        sys.exit(f"{args.results} holds results of commit {min(others)}; name a new file")
+    commit, lines = resume(args.results, args.commit)
+    rows = {row["case"]: row for row in lines}
     deadline, failed = time.monotonic() + args.stop_after, []
     for case in CASES:
         if case.name in rows or not re.search(args.filter, case.name):

@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 from pydantic import NonNegativeFloat, NonNegativeInt, TypeAdapter, ValidationError
 
 from convtune.client.notices import Warnings
 from convtune.tuner.algorithm import Algorithm
+from convtune.tuner.cache_folder import cache_folder
 from convtune.tuner.environment import Environment
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.record import Record
@@ -60,8 +60,7 @@ class Verdicts:
     """A file for each layer, with a verdict for each way in which a pass of it was called."""
 
     def __init__(self, framework: str, warnings: Warnings) -> None:
-        cache = os.environ.get("CONVTUNE_CACHE_DIR") or platformdirs.user_cache_path("convtune")
-        self._folder = Path(cache).expanduser().absolute() / "verdicts" / framework
+        self._folder = cache_folder() / "verdicts" / framework
         self._warnings = warnings
 
     def of(self, environment: Environment, problem: Problem) -> dict[str, Verdict]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from convtune.tuner.geometry import Geometry, Sizes
 from convtune.tuner.problem import Pass
+from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType
 
 _ROUNDOFF = {
@@ -36,11 +37,11 @@ def reduction_length(geometry: Geometry) -> int:
     g = geometry
     along = list(zip(g.x[2:], g.w[2:], g.y[2:], g.stride, g.dilation, strict=True))
     if g.direction is Pass.FORWARD:
-        return g.w[1] * math.prod(min(k, -(-x // d)) for x, k, _, _, d in along)
+        return g.w[1] * math.prod(min(k, ceil_div(x, d)) for x, k, _, _, d in along)
     if g.direction is Pass.BACKWARD_DATA:
-        taps = (min(y, -(-k * math.gcd(s, d) // s)) for _, k, y, s, d in along)
+        taps = (min(y, ceil_div(k * math.gcd(s, d), s)) for _, k, y, s, d in along)
         return g.w[0] // g.groups * math.prod(taps)
-    return g.x[0] * math.prod(min(y, -(-x // s)) for x, _, y, s, _ in along)
+    return g.x[0] * math.prod(min(y, ceil_div(x, s)) for x, _, y, s, _ in along)
 
 
 def input_scales(geometry: Geometry) -> tuple[float, float]:

@@ -48,7 +48,9 @@ class Challenge:
         if not self._budget.shortlist:
             return
         try:
-            self._shortlist = self._bench.challengers(self._best_us(), self._budget.shortlist)
+            self._shortlist = self._bench.challengers(
+                self._trials.best_us(), self._budget.shortlist
+            )
         except WorkerLostError:
             return  # cuDNN's candidates still answer.
         self._trials.build(self._shortlist, 0)
@@ -58,16 +60,13 @@ class Challenge:
         self._deadline_s = self._bench.elapsed_s() + self._budget.challenge_s
         self._try(self._shortlist)
         for _ in range(self._budget.challenge_rounds):
-            before_us = self._best_us()
+            before_us = self._trials.best_us()
             if self._bench.elapsed_s() > self._deadline_s - self._budget.challenge_s / 2:
                 return
             parents = self._leaders()
             self._try([a for p in parents for a in self._variants(p, len(parents))])
-            if self._best_us() * _GAIN_FACTOR > before_us:
+            if self._trials.best_us() * _GAIN_FACTOR > before_us:
                 return
-
-    def _best_us(self) -> float:
-        return min(map(time_of, self._trials.valid()), default=inf)
 
     def _try(self, algorithms: list[Algorithm]) -> None:
         wait_s = self._deadline_s - self._bench.elapsed_s()
@@ -84,12 +83,12 @@ class Challenge:
             return False
         family = (p for p in self._trials.valid() if _family(p.algorithm) == _family(algorithm))
         fastest_us = min(map(time_of, family), default=0.0)
-        return fastest_us > max(_CRAWL_US, _CRAWL_FACTOR * self._best_us())
+        return fastest_us > max(_CRAWL_US, _CRAWL_FACTOR * self._trials.best_us())
 
     def _leaders(self) -> list[ProfileResult]:
         """The fastest of each family that is close to the best and has not been varied."""
         leaders: dict[str, ProfileResult] = {}
-        close_us = self._best_us() * _WORTH_VARYING_FACTOR
+        close_us = self._trials.best_us() * _WORTH_VARYING_FACTOR
         for profile in sorted(self._trials.valid(), key=time_of):
             if is_generated(profile.algorithm) and time_of(profile) <= close_us:
                 leaders.setdefault(_family(profile.algorithm), profile)

@@ -7,9 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-import platformdirs
-
-FOLDER_VARIABLE = "CONVTUNE_CACHE_DIR"
+from convtune.tuner.cache_folder import cache_folder
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _MOST_BYTES = 256 * 2**20
@@ -21,8 +19,7 @@ class CubinCache:
 
     @classmethod
     def default(cls) -> Self:
-        root = os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_path("convtune")
-        return cls(Path(root).expanduser() / "cubins")
+        return cls(cache_folder() / "cubins")
 
     def read(self, recipe: str) -> bytes | None:
         """`recipe` is all that went into the compile."""

@@ -5,6 +5,7 @@ import math
 from convtune.tuner.backend import ALIGNMENT, Addresses, Backend, Block, Deviation, Region
 from convtune.tuner.errors import RefusedError
 from convtune.tuner.geometry import Geometry
+from convtune.tuner.sizes import round_up
 
 GUARD_BYTES = 256 * 1024
 _WORKSPACE_STEP_BYTES = 32 * 2**20
@@ -69,8 +70,7 @@ class Rig:
         self.admit(workspace_bytes)
         if self._workspace is None or workspace_bytes > self._workspace.capacity:
             self._workspace = None  # Freed first, so that two never coexist.
-            steps = -(-workspace_bytes // _WORKSPACE_STEP_BYTES)
-            capacity = min(steps * _WORKSPACE_STEP_BYTES, self.workspace_limit)
+            capacity = min(round_up(workspace_bytes, _WORKSPACE_STEP_BYTES), self.workspace_limit)
             try:
                 self._workspace = _Guarded(self._backend, capacity)
             except MemoryError:

@@ -15,6 +15,7 @@ from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.record import Record
 from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.rewrites import inner_geometry
+from convtune.tuner.sizes import round_up
 from convtune.tuner.spelling import DType
 from convtune.tuner.versions import version_fault
 
@@ -61,7 +62,7 @@ def _is_winograd_nonfused(geometry: Geometry, algorithm: Algorithm) -> bool:
 
 def _winograd_overflows(geometry: Geometry, algorithm: Algorithm) -> bool:
     batch, channels, *image = geometry.x
-    elements = 16 * -(-batch // 16) * max(channels, geometry.y[1]) * prod(image)
+    elements = round_up(batch, 16) * max(channels, geometry.y[1]) * prod(image)
     too_large = elements * geometry.dtype.itemsize >= 2**31
     return too_large and _is_winograd_nonfused(geometry, algorithm)
 

@@ -1,7 +1,6 @@
 """One run: screen the listed candidates, vary the best, then hold the final."""
 
 from collections.abc import Callable, Sequence
-from math import inf
 
 from convtune.tuner.algorithm import Algorithm, is_slow_to_build
 from convtune.tuner.backend import Candidate
@@ -129,9 +128,8 @@ class Search:
         return False
 
     def _abandon_all_but(self, timed: Sequence[ProfileResult]) -> None:
-        screened = self._trials.valid()
-        best_us = min(map(time_of, screened), default=inf)
-        for profile in screened:
+        best_us = self._trials.best_us()
+        for profile in self._trials.valid():
             reason = f"lost at screening, at {time_of(profile) / best_us:.2f} times the best time"
             update = {"status": Status.ABANDONED, "is_valid": False, "reason": reason}
             self._trials.record(profile.model_copy(update=update))

@@ -1,4 +1,4 @@
-"""Arithmetic on tile sizes."""
+"""Arithmetic on sizes and alignments."""
 
 import math
 from collections.abc import Iterable

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from convtune.tuner.algorithm import Algorithm, is_slow_to_build
 from convtune.tuner.bench import Bench, Built, WorkerCrashedError, WorkerLostError
 from convtune.tuner.finalists import is_answered, rival_us
 from convtune.tuner.results import ProfileResult, Status
+from convtune.tuner.selection import time_of
 
 OUT_OF_TIME = "the effort's time ran out; a higher effort tries it"
 _LONE_BUILD_S = 10
@@ -43,6 +45,9 @@ class Trials:
 
     def valid(self) -> list[ProfileResult]:
         return [p for p in self._results.values() if p.is_valid]
+
+    def best_us(self) -> float:
+        return min(map(time_of, self.valid()), default=inf)
 
     def results(self) -> list[ProfileResult]:
         """In the order of listing. A candidate whose turn never came is skipped."""

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Candidate
 from convtune.tuner.bench import Built, WorkerKilledError, WorkerLostError
-from convtune.tuner.cubin_cache import FOLDER_VARIABLE
+from convtune.tuner.cache_folder import FOLDER_VARIABLE
 from convtune.tuner.devices import check_tunable, open_backend
 from convtune.tuner.effort import BUDGETS, Effort
 from convtune.tuner.environment import BackendName, Device

@@ -1,4 +1,3 @@
-import os
 import threading
 from contextlib import ExitStack
 
@@ -11,6 +10,7 @@ from convtune.db.store import Store
 from convtune.tuner.errors import TuningError
 from convtune.tuner.tuning import Tuner
 from tests.made_up_runs import make_run
+from tests.own_settings import isolate
 
 
 class ScriptedTuner(Tuner):
@@ -44,11 +44,7 @@ class ScriptedTuner(Tuner):
 @pytest.fixture(autouse=True)
 def own_settings(tmp_path, monkeypatch):
     """No test reaches the developer's own database or service."""
-    for name in list(os.environ):
-        if name.startswith("CONVTUNE_") and not name.startswith("CONVTUNE_TEST_"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("CONVTUNE_DB", str(tmp_path / "store.db"))
-    monkeypatch.setenv("CONVTUNE_CACHE_DIR", str(tmp_path / "cache"))
+    isolate(monkeypatch, tmp_path)
     monkeypatch.setenv("CONVTUNE_BACKEND", "cpu")
 
 

@@ -1,4 +1,3 @@
-import os
 import tempfile
 from types import SimpleNamespace
 
@@ -8,6 +7,7 @@ import torch
 import convtune
 from benchmarks.server import fresh_server
 from convtune.client.verdicts import Times, Timing
+from tests.own_settings import isolate
 
 # The tensors are tiny, and threads that spin would only starve the services beside them.
 torch.set_num_threads(1)
@@ -22,11 +22,7 @@ def tmp_path(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_settings(request, tmp_path, monkeypatch):
     """No test reaches the developer's own database, cache or service, or leaves the hook in."""
-    for name in list(os.environ):
-        if name.startswith("CONVTUNE_") and not name.startswith("CONVTUNE_TEST_"):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("CONVTUNE_DB", str(tmp_path / "store.db"))
-    monkeypatch.setenv("CONVTUNE_CACHE_DIR", str(tmp_path / "cache"))
+    isolate(monkeypatch, tmp_path)
     monkeypatch.setenv("CONVTUNE_WHEN_BUSY", "ignore")
     on_gpu = request.node.get_closest_marker("gpu")
     monkeypatch.setenv("CONVTUNE_BACKEND", "cuda" if on_gpu else "cpu")

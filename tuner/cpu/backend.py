@@ -22,6 +22,7 @@ from convtune.tuner.cpu.catalogue import CpuCatalogue
 from convtune.tuner.cpu.memory import raw_bytes, tensor_at
 from convtune.tuner.cpu.reference import reference_at
 from convtune.tuner.geometry import Geometry
+from convtune.tuner.sizes import round_up
 
 _REFERENCE_MACS = 10**7
 _LEAST_POINTS = 128
@@ -32,7 +33,7 @@ class _HostBlock:
         # Aligned to more than callers promise, so that the rig decides when to be less so.
         boundary = 4 * ALIGNMENT
         self._memory = np.empty(nbytes + boundary, np.uint8)
-        self.ptr = -(-self._memory.ctypes.data // boundary) * boundary
+        self.ptr = round_up(self._memory.ctypes.data, boundary)
 
 
 class CpuBackend:

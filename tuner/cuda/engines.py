@@ -12,6 +12,7 @@ from convtune.tuner.cuda.descriptor import Descriptor, Kind
 from convtune.tuner.cuda.graph import TENSOR_IDS, build_graph
 from convtune.tuner.errors import RefusedError, UnsupportedError
 from convtune.tuner.geometry import Geometry
+from convtune.tuner.sizes import round_up
 
 # Some engines go wrong on a workspace that is aligned less than cudaMalloc aligns it.
 _WORKSPACE_ALIGNMENT = 256
@@ -47,7 +48,7 @@ class HeuristicMode(IntEnum):
 @functools.lru_cache(maxsize=_REMEMBERED_PACKS)
 def _variant_pack(addresses: Addresses) -> Descriptor:
     """Making one costs more than the launch, and a training step reuses its addresses."""
-    workspace = addresses.workspace + -addresses.workspace % _WORKSPACE_ALIGNMENT
+    workspace = round_up(addresses.workspace, _WORKSPACE_ALIGNMENT)
     return Descriptor.finalized(
         Kind.VARIANT_PACK,
         {d.PACK_POINTERS: addresses[:3], d.PACK_IDS: TENSOR_IDS, d.PACK_WORKSPACE: workspace},

@@ -10,6 +10,7 @@ import cupy
 
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import kernel_source
+from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType
 
 THREADS = 256
@@ -86,4 +87,4 @@ def _as_c(arg: int | float | ctypes.Structure) -> Any:
 
 
 def blocks_for(count: int) -> int:
-    return max(1, -(-count // THREADS))
+    return max(1, ceil_div(count, THREADS))

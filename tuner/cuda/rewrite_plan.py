@@ -4,19 +4,17 @@ from convtune.tuner.backend import ALIGNMENT, Addresses, Plan
 from convtune.tuner.cuda.program_plan import ProgramPlan
 from convtune.tuner.kernels.move import program_of
 from convtune.tuner.rewrites import Buffer, Call, Place, Recipe
+from convtune.tuner.rewrites.assembly import TEMPORARY_ALIGNMENT
 from convtune.tuner.sizes import round_up
-
-# cuDNN is fastest on tensors that are aligned as cudaMalloc aligns them.
-_TEMPORARY_ALIGNMENT = 256
 
 
 class RewritePlan:
     """Its workspace is the temporaries, and then the inner plan's."""
 
     def __init__(self, gpu: int, recipe: Recipe, inner: Plan) -> None:
-        scratch = Place(Buffer.TEMPORARY, round_up(recipe.temporary_bytes, _TEMPORARY_ALIGNMENT))
+        scratch = Place(Buffer.TEMPORARY, recipe.temporary_bytes)
         needed = scratch.offset_bytes + inner.workspace_bytes
-        self.workspace_bytes = needed and needed + _TEMPORARY_ALIGNMENT - ALIGNMENT
+        self.workspace_bytes = needed and needed + TEMPORARY_ALIGNMENT - ALIGNMENT
         self.deterministic = inner.deterministic
         self._steps: list[tuple[Plan, tuple[Place, ...]]] = []
         for step in recipe.steps:
@@ -27,6 +25,6 @@ class RewritePlan:
                 self._steps.append((ProgramPlan(gpu, program), places))
 
     def run(self, addresses: Addresses, stream: int) -> None:
-        bases = (*addresses[:3], round_up(addresses.workspace, _TEMPORARY_ALIGNMENT))
+        bases = (*addresses[:3], round_up(addresses.workspace, TEMPORARY_ALIGNMENT))
         for plan, places in self._steps:
             plan.run(Addresses(*(bases[buffer] + offset for buffer, offset in places)), stream)

@@ -12,7 +12,7 @@ from convtune.tuner.kernels.mma_cells import CELL_BYTES, CellTile, Loader, Packi
 from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program, Stage
 from convtune.tuner.kernels.roles import Roles
 from convtune.tuner.kernels.sum_parts import sum_lanes, sum_stage
-from convtune.tuner.kernels.template import Setting, Template
+from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.problem import Pass
 from convtune.tuner.sizes import balanced, ceil_div, round_up
 
@@ -45,11 +45,8 @@ class MmaFilter(Template):
             "blocks": [1, 2, 3, 4, 6, 8],
         }
 
-    def _estimate_us(self, setting: Setting) -> float:
-        return _Shape(self.roles, setting).estimate_us()
-
-    def _program(self, setting: Setting) -> Program:
-        return _Shape(self.roles, setting).program()
+    def _shape(self, setting: Setting) -> Shape:
+        return _Shape(self.roles, setting)
 
 
 class _Shape:

@@ -9,7 +9,7 @@ from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.mma import Tiling, require_support, tiling_options
 from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program, Stage
 from convtune.tuner.kernels.roles import Roles
-from convtune.tuner.kernels.template import Setting, Template
+from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.problem import Pass
 from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
 
@@ -42,11 +42,8 @@ class MmaImages(Template):
             "staged": [0, 1],
         }
 
-    def _estimate_us(self, setting: Setting) -> float:
-        return _Shape(self.roles, setting).estimate_us()
-
-    def _program(self, setting: Setting) -> Program:
-        return _Shape(self.roles, setting).program()
+    def _shape(self, setting: Setting) -> Shape:
+        return _Shape(self.roles, setting)
 
 
 class _Shape:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from convtune.tuner.rewrites.steps import Move
+from convtune.tuner.sizes import ceil_div
 
 SOURCE, TARGET, FIRST_BOUND = range(3)
 """The forms, as in move.cu."""
@@ -17,7 +18,7 @@ class Digit(NamedTuple):
     def split(self, low: int) -> tuple["Digit", "Digit"]:
         """The inner `low` values, and the count of such runs that covers the digit."""
         outer = tuple(stride * low for stride in self.strides)
-        return Digit(low, self.strides), Digit(-(-self.size // low), outer)
+        return Digit(low, self.strides), Digit(ceil_div(self.size, low), outer)
 
 
 def terms(digits: Iterable[Digit], form: int) -> list[int]:

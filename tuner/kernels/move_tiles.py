@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from convtune.tuner.kernels.move_digits import SOURCE, TARGET, Space, count
+from convtune.tuner.sizes import round_up
 
 THREADS = 256
 WARP = 32
@@ -33,7 +34,7 @@ def choose_tile(space: Space, itemsize: int, tile_bytes: int) -> Tile:
     reads, writes = (_Side(space, side, itemsize) for side in (SOURCE, TARGET))
 
     def cost(extents: Extents) -> float:
-        covered = math.prod(-(-d.size // e) * e for d, e in zip(space.digits, extents, strict=True))
+        covered = math.prod(round_up(d.size, e) for d, e in zip(space.digits, extents, strict=True))
         overhang = covered / count(space.digits) - 1
         shortfall = stores / math.prod(extents) - 1
         return reads.breaks(extents) + writes.breaks(extents) + overhang / 2 + shortfall / 8
@@ -89,7 +90,7 @@ class _Side:
 def _extents(size: int) -> list[int]:
     """Ascending, to the first that covers the digit."""
     whole = size if size <= WARP else next((e for e in _EXTENTS if e >= size), None)
-    parts = [e for e in _EXTENTS if 1 < e < size and -(-size // e) * e <= size * _MOST_OVERHANG]
+    parts = [e for e in _EXTENTS if 1 < e < size and round_up(size, e) <= size * _MOST_OVERHANG]
     return [*parts, whole] if whole else parts
 
 

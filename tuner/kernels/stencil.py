@@ -10,7 +10,7 @@ from convtune.tuner.kernels.program import MOST_SHARED_BYTES, Constant, Program,
 from convtune.tuner.kernels.roles import Images, Roles
 from convtune.tuner.kernels.stencil_axis import stencil_axis
 from convtune.tuner.kernels.sum_parts import sum_lanes, sum_stage
-from convtune.tuner.kernels.template import Setting, Template
+from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.problem import Pass
 from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
 
@@ -67,11 +67,8 @@ class Stencil(Template):
             "blocks": [machine.PROCESSORS * each for each in (2, 4, 6, 8, 16, 32, 128)],
         }
 
-    def _estimate_us(self, setting: Setting) -> float:
-        return _Shape(self, setting).estimate_us()
-
-    def _program(self, setting: Setting) -> Program:
-        return _Shape(self, setting).program()
+    def _shape(self, setting: Setting) -> Shape:
+        return _Shape(self, setting)
 
 
 class _Shape:

@@ -4,7 +4,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from convtune.tuner.errors import UnsupportedError, require
 from convtune.tuner.geometry import Geometry
@@ -16,6 +16,14 @@ Setting = Mapping[str, int]
 _SAMPLES = 150
 _DESCENTS = 4
 _TWIN_PENALTY = 0.2
+
+
+class Shape(Protocol):
+    """What one setting makes of a template."""
+
+    def program(self) -> Program: ...
+
+    def estimate_us(self) -> float: ...
 
 
 class Template(ABC):
@@ -39,17 +47,14 @@ class Template(ABC):
         """Each parameter's values, in rising order."""
 
     @abstractmethod
-    def _estimate_us(self, setting: Setting) -> float:
+    def _shape(self, setting: Setting) -> Shape:
         """Raises UnsupportedError for a setting that cannot run."""
-
-    @abstractmethod
-    def _program(self, setting: Setting) -> Program: ...
 
     def program(self, setting: Setting) -> Program:
         """A parameter that is left out has its lowest value. Raises UnsupportedError."""
         for name, value in setting.items():
             require(value in self.options.get(name, ()), f"{name}={value} is not an option here")
-        return self._program(self._whole(setting))
+        return self._shape(self._whole(setting)).program()
 
     def estimate_us(self, setting: Setting) -> float:
         """A rough time that only orders and prunes settings; infinite if it cannot run."""
@@ -57,7 +62,7 @@ class Template(ABC):
         key = tuple(whole.values())
         if key not in self._estimates:
             try:
-                self._estimates[key] = self._estimate_us(whole)
+                self._estimates[key] = self._shape(whole).estimate_us()
             except UnsupportedError:
                 self._estimates[key] = math.inf
         return self._estimates[key]

@@ -11,6 +11,7 @@ from convtune.tuner.rewrites.steps import Buffer, Call, Move, Place, Recipe, Tra
 from convtune.tuner.sizes import round_up
 
 TEMPORARY_ALIGNMENT = 256
+"""Of each temporary and of their total: cuDNN is fastest on tensors aligned as by cudaMalloc."""
 
 
 def assemble(g: Geometry, restatement: Restatement) -> Recipe:

@@ -12,10 +12,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.fresh_process import FreshProcesses
 from benchmarks.layer_report import Row, table
 from benchmarks.resuming import resume
 from convtune.tuner.effort import Effort
@@ -64,37 +64,36 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--results", type=Path, required=True, help="appended to, and resumed")
     parser.add_argument("--filter", default="", help="a regular expression over row names")
-    parser.add_argument("--effort", choices=[e.value for e in Effort], default="standard")
+    parser.add_argument("--effort", choices=[e.value for e in Effort], help="for every pass")
     parser.add_argument(
         "--stop-after", type=float, default=math.inf, metavar="SECONDS", help="begin no row later"
     )
     parser.add_argument(
-        "--store", type=Path, help="share this database, which saves tuning but hides its cost"
+        "--stores",
+        type=Path,
+        metavar="FOLDER",
+        help="keep each row's database here; one that is there saves tuning, but hides its cost",
     )
     parser.add_argument("--commit", help="needed where git cannot tell")
     return parser.parse_args()
 
 
-def _measure(case: Case, effort: str, store: Path | None) -> Row:
+def _measure(case: Case, effort: str | None, stores: Path | None, processes: FreshProcesses) -> Row:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        environ = {name: value for name, value in os.environ.items() if "CONVTUNE" not in name}
-        environ["CONVTUNE_DB"] = str(store.absolute() if store else f"{folder}/store.db")
-        environ["CONVTUNE_CACHE_DIR"] = folder
+        store = Path(stores or folder, f"{case.name.replace(' ', '-')}.db").absolute()
+        environ = {"CONVTUNE_DB": str(store), "CONVTUNE_CACHE_DIR": folder}
         shapes, plans = f"{folder}/shapes.jsonl", f"{folder}/plans.jsonl"
 
-        def python(*arguments: str) -> str:
-            return subprocess.check_output([sys.executable, "-m", *arguments], env=environ).decode()
+        def in_new_process(*arguments: str | None) -> Any:
+            return processes.run([case.model, case.layout, case.batch, *arguments], environ)
 
-        def in_new_process(*arguments: str) -> Any:
-            which = (case.model, case.layout, str(case.batch))
-            return json.loads(python("benchmarks.training_case", *which, *arguments))
-
-        row: Row = in_new_process("steady", effort, shapes)
+        row: Row = {"tuned_before": store.exists()}
+        row |= in_new_process("steady", effort, shapes)
         if case.has_first_step:
-            lookup = ("--effort", effort, "--mode", "lookup")
+            tune = [sys.executable, "-m", "convtune.app.cli", "tune", shapes, "--plans", plans]
+            lookup = [*tune, "--effort", "quick", "--mode", "lookup"]
             # A pass without a winner makes it fail, but the others are written.
-            with suppress(subprocess.CalledProcessError):
-                python("convtune.app.cli", "tune", shapes, "--plans", plans, *lookup)
+            subprocess.run(lookup, env=os.environ | environ, stdout=subprocess.DEVNULL, check=False)
             row["first_tuned"] = in_new_process("first_step", plans)
             row["first_stock"] = in_new_process("first_step")
         return row
@@ -106,7 +105,7 @@ def _marked(text: str, reached: bool) -> str:
 
 def _payback(row: Row) -> str:
     saved_s = row["stock_s"] - row["tuned_s"]
-    if row["shared_store"]:
+    if row["tuned_before"]:
         return "not measured"
     # A smaller gain cannot be told from noise.
     gains = saved_s > 0.01 * row["stock_s"]
@@ -158,21 +157,24 @@ def main() -> None:
     commit, lines = resume(args.results, args.commit)
     rows = {row["case"]: row for row in lines}
     deadline, failed = time.monotonic() + args.stop_after, []
-    for case in CASES:
-        if case.name in rows or not re.search(args.filter, case.name):
-            continue
-        if time.monotonic() > deadline:
-            break
-        print(case.name, file=sys.stderr, flush=True)
-        try:
-            figures = _measure(case, args.effort, args.store)
-        except subprocess.CalledProcessError:
-            failed.append(case.name)
-            continue
-        facts = {"commit": commit, "effort": args.effort, "shared_store": bool(args.store)}
-        rows[case.name] = {"case": case.name, **facts, **figures}
-        with args.results.open("a") as results:
-            results.write(json.dumps(rows[case.name]) + "\n")
+    for name in [name for name in os.environ if "CONVTUNE" in name]:
+        del os.environ[name]
+    with FreshProcesses("benchmarks.training_case") as processes:
+        for case in CASES:
+            if case.name in rows or not re.search(args.filter, case.name):
+                continue
+            if time.monotonic() > deadline:
+                break
+            print(case.name, file=sys.stderr, flush=True)
+            try:
+                figures = _measure(case, args.effort, args.stores, processes)
+            except subprocess.CalledProcessError:
+                failed.append(case.name)
+                continue
+            facts = {"case": case.name, "commit": commit, "effort": args.effort or "default"}
+            rows[case.name] = facts | figures
+            with args.results.open("a") as results:
+                results.write(json.dumps(rows[case.name]) + "\n")
     print(report(rows))
     if failed:
         sys.exit(f"These failed, as shown above, and will be tried again: {', '.join(failed)}")

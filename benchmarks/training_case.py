@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,6 +11,7 @@ import torch
 import torchvision
 
 import convtune
+from benchmarks.fresh_process import read_order
 from convtune.client.audit import STEPS_TO_DECIDE
 
 Step = Callable[[], float]
@@ -78,7 +78,7 @@ def _by_turns(step: Step) -> tuple[float, float]:
     return statistics.median(times[True]), statistics.median(times[False])
 
 
-def steady(step: Step, effort: str, shapes: str) -> dict[str, Any]:
+def steady(step: Step, effort: str | None, shapes: str) -> dict[str, Any]:
     convtune.enable(record=shapes)
     step()
     convtune.disable()
@@ -125,6 +125,6 @@ def first_step(step: Step, plans: str | None = None) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    model, layout, batch, measure, *arguments = sys.argv[1:]
+    model, layout, batch, measure, *arguments = read_order()
     function = {"steady": steady, "first_step": first_step}[measure]
-    print(json.dumps(function(_training_step(model, layout, int(batch)), *arguments)))
+    print(json.dumps(function(_training_step(model, layout, batch), *arguments)))

@@ -5,7 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Any
 
 from convtune.client.answers import Answer
@@ -45,6 +46,8 @@ class Question:
     pass_: Pass
     deterministic: bool
     effort: Effort
+    enough_us: float = inf
+    """If a quick search finds nothing this fast, a standard one follows."""
     winner: Future[PlanLine] = field(default_factory=Future, compare=False)
     """Fails with a ConvtuneError that says why there is none."""
 
@@ -166,10 +169,7 @@ class Asker:
         if isinstance(outcome, Job):
             self._jobs.append((question, outcome))
         elif isinstance(outcome, Answer):
-            try:
-                question.winner.set_result(question.winner_in(outcome))
-            except Exception as error:
-                self._refuse(question, error)
+            self._accept(question, outcome)
         elif _is_queue_full(outcome):
             self._unsent.append(question)
         elif isinstance(outcome, ServiceError) and outcome.status == 409 and self._elsewhere:
@@ -177,6 +177,17 @@ class Asker:
             self._elsewhere.ask(question)
         else:
             self._refuse(question, outcome)
+
+    def _accept(self, question: Question, answer: Answer) -> None:
+        try:
+            winner = question.winner_in(answer)
+        except Exception as error:
+            self._refuse(question, error)
+            return
+        if winner.elapsed_us > question.enough_us:
+            self._unsent.append(replace(question, effort=Effort.STANDARD, enough_us=inf))
+        else:
+            question.winner.set_result(winner)
 
     def _refuse(self, question: Question, error: Exception) -> None:
         layer = f"{question.problem.describe()} {question.pass_}"

@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 from convtune.client.verdicts import Times
 
-HOOK_US = 25.0
-"""About what PyTorch and the hook take to pass a call through Python."""
+HOOK_US = 70.0
+"""The most that passing a call through Python and sampling it takes; less would flatter the hook.
+
+Beside an H100, with the tuner at work, passing alone added 55 us to each call of a ResNet.
+"""
 _SHORTEST_STOP_S = 0.002
 
 

@@ -11,5 +11,6 @@ class Options:
     url: str | None = None
     plans: Path | None = None
     record: Path | None = None
-    effort: Effort = Effort.STANDARD
+    effort: Effort | None = None
+    """None gives each pass the effort that it is worth."""
     force: bool = False

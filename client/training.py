@@ -26,23 +26,25 @@ def enable(
     url: str | None = None,
     plans: str | os.PathLike[str] | None = None,
     record: str | os.PathLike[str] | None = None,
-    effort: Effort | str = Effort.STANDARD,
+    effort: Effort | str | None = None,
     force: bool = False,
 ) -> None:
     """Make PyTorch's convolutions run their winners, from now on, in every thread.
 
     Winners come from the plan file `plans`, from `url` or CONVTUNE_URL, or else from a service
-    that is started on this node. `record` only writes the layers to a file. `force` runs each
-    winner even where stock is faster. With no arguments, a hook that is in place stays as it is.
+    that is started on this node. `record` only writes the layers to a file. Without an `effort`,
+    each pass gets the one that it is worth. `force` runs each winner even where stock is faster.
+    With no arguments, a hook that is in place stays as it is.
     """
     global _session
-    if effort not in list(Effort):
+    if effort not in (None, *Effort):
         raise InvalidInputError("effort", f"must be one of {', '.join(Effort)}")
     if record and (plans or url):
         raise InvalidInputError("record", "runs every layer as stock, so give no url or plans")
     if url:
         Client(url)  # It raises for a malformed one.
-    options = Options(url, _absolute(plans), _absolute(record), Effort(effort), force)
+    chosen = Effort(effort) if effort else None
+    options = Options(url, _absolute(plans), _absolute(record), chosen, force)
     try:
         # First and by itself, since under `convtune run` this import calls `enable` too.
         torch = importlib.import_module("torch")

@@ -21,10 +21,12 @@ def run(
     record: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the layers here; tune nothing.")
     ] = None,
-    effort: Annotated[Effort, typer.Option(help="How hard to tune.")] = Effort.STANDARD,
+    effort: Annotated[
+        Effort | None, typer.Option(help="How hard to tune; by default, as each layer is worth.")
+    ] = None,
 ) -> None:
     """Run a PyTorch program, unchanged, on the fastest convolutions."""
-    options = {"effort": effort.value}
+    options = {"effort": effort.value} if effort else {}
     if plans and record:
         raise InvalidInputError("--record", "runs every layer as stock, so leave out --plans")
     if plans:

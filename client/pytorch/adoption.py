@@ -62,10 +62,10 @@ class Adoption:
             self._loader(slot).hurry(slot.loading)
             self._conclude(slot)
 
-    def ask(self, slot: Slot) -> None:
+    def ask(self, slot: Slot, calls_a_step: float) -> None:
         """A remembered winner is asked about too, as it may have been bettered or banned."""
         if not (slot.offer or slot.answer) and self._sources.may_ask(slot):
-            slot.answer = self._sources.ask(slot)
+            slot.answer = self._sources.ask(slot, calls_a_step)
             self._open[slot] = None
             self._asked.append(slot)
             if slot.algorithm is None:

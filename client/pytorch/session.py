@@ -178,7 +178,7 @@ class Session:
             return
         self._unrecorded = True
         for slot in site.slots.values():
-            self._adoption.ask(slot)
+            self._adoption.ask(slot, max(site.calls, 1) / max(site.steps, 1))
 
     def _await_winners(self, deadline: float) -> bool:
         line = ProgressLine()

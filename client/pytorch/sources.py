@@ -3,6 +3,7 @@
 import functools
 import os
 from concurrent.futures import Future
+from math import inf
 
 from convtune.client.api import Client
 from convtune.client.asker import Asker, Question
@@ -12,6 +13,7 @@ from convtune.client.options import Options
 from convtune.client.plans import PlanLine, Plans, read_plans
 from convtune.client.pytorch.devices import place_of
 from convtune.client.pytorch.sites import Slot
+from convtune.client.worth import first_effort
 from convtune.tuner.effort import Effort
 from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.problem import Problem
@@ -72,8 +74,10 @@ class Sources:
             return options.url is not None and not slot.call.settings.deterministic
         return options.record is None
 
-    def ask(self, slot: Slot) -> Future[PlanLine]:
-        return self._ask(slot, slot.problem, self._options.effort)
+    def ask(self, slot: Slot, calls_a_step: float) -> Future[PlanLine]:
+        if effort := self._options.effort:
+            return self._ask(slot, slot.problem, effort)
+        return self._ask(slot, slot.problem, *first_effort(slot.problem, slot.pass_, calls_a_step))
 
     def ask_channels_last(self, slot: Slot) -> None:
         """Only for the report, so a quick search will do."""
@@ -97,10 +101,12 @@ class Sources:
         for asker in self._askers.values():
             asker.stop()
 
-    def _ask(self, slot: Slot, problem: Problem, effort: Effort) -> Future[PlanLine]:
+    def _ask(
+        self, slot: Slot, problem: Problem, effort: Effort, enough_us: float = inf
+    ) -> Future[PlanLine]:
         place = place_of(slot.call.device)
         here, exact = place.environment, slot.call.settings.deterministic
-        question = Question(here, problem, slot.pass_, exact, effort)
+        question = Question(here, problem, slot.pass_, exact, effort, enough_us)
         if here.id not in self._askers:
             asker = Asker(functools.partial(connect_on_node, here, place.uuid), self._warnings)
             if url := self._options.url or os.environ.get("CONVTUNE_URL"):

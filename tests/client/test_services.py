@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+import torch
 
 import convtune
 from convtune.client import asker, node_service
@@ -92,6 +93,35 @@ def test_wait_shows_progress_and_the_report_weighs_channels_last(train, url, tim
     assert running() == [True] * 8
     assert all(row.channels_last_saves_us is not None for row in convtune.report().passes)
     assert "Channels last would save" in str(convtune.report())
+
+
+@pytest.mark.parametrize(
+    ("calls", "winner_us", "efforts"),
+    [
+        (1, 40, ["quick"]),
+        (1, 60, ["quick", "standard"]),
+        (4, 40, ["quick", "standard"]),
+        (60, 2, ["standard"]),
+    ],
+)
+def test_a_pass_gets_the_effort_that_it_is_worth(url, timings, calls, winner_us, efforts):
+    asked = []
+
+    def reply(path, body):
+        (request,) = json.loads(body)["requests"]
+        asked.append(request["effort"])
+        answer = httpx.post(f"{url}/v1/tune", json=request | {"wait_s": 60}, timeout=60).json()
+        answer["results"]["forward"]["best"]["elapsed_us"] = winner_us
+        return 200, {"items": [answer]}
+
+    whole, x, w = torch.ones(1, 1, 1, dtype=torch.int64), torch.ones(1, 2, 4), torch.ones(2, 2, 1)
+    with scripted_service(reply) as service:
+        convtune.enable(url=service)
+        torch.conv1d(whole, whole)  # It begins the step, and is not tuned.
+        for _ in range(calls):
+            torch.conv1d(x, w)
+        assert convtune.wait()
+    assert (asked, running()) == (efforts, [True])
 
 
 def test_a_later_run_starts_on_its_winners_with_the_service_down(train, url, timings):

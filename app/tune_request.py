@@ -17,8 +17,8 @@ from convtune.tuner.environment import (
     parse_version,
 )
 from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.operations.convolution import ConvolutionSpec
 from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.problem_spec import ProblemSpec
 from convtune.tuner.record import Record, parse
 from convtune.tuner.selection import Limits
 
@@ -80,7 +80,7 @@ class EnvironmentSpec(Record):
         return environment
 
 
-class TuneRequest(ProblemSpec):
+class TuneRequest(ConvolutionSpec):
     """A problem and, in the same object, how to answer it."""
 
     passes: Annotated[tuple[Pass, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (

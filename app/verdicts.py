@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from convtune.app.answers import PassResult
 from convtune.db.runs import RunHead, Runs
 from convtune.tuner.effort import Effort
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules, was_banned
 from convtune.tuner.selection import Limits, Selection, fastest, select
@@ -66,7 +65,7 @@ def honour_pin(head: RunHead, algorithm: str, limits: Limits, rules: Rules) -> V
 def _ban_was_lifted(run: Run, rules: Rules) -> bool:
     cudnn = run.environment.cudnn_version
     return any(
-        rules.objection(Geometry.of(run.problem, run.pass_), profile.algorithm, cudnn) is None
+        rules.objection(run.problem.task(run.pass_), profile.algorithm, cudnn) is None
         for profile in filter(was_banned, run.profiles)
     )
 

@@ -23,7 +23,8 @@ from convtune.app.exports import read_export
 from convtune.db.packing import PackedRun
 from convtune.db.store import Store
 from convtune.tuner.environment import BackendName, Environment
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import parse_problem
 
 _TARGET = 10
 _ENVIRONMENTS = [Environment.of(BackendName.CUDA, "Filler", v) for v in ("9.1.0", "9.2.0")]
@@ -38,7 +39,7 @@ def filler(recorded: list[PackedRun]) -> Iterator[PackedRun]:
     chance, start = random.Random(0), datetime(2024, 1, 1, tzinfo=UTC)
     numbers = itertools.count()
     for batch, model in enumerate(itertools.cycle(recorded), 1):
-        problem = Problem.model_validate_json(model.summary["problem"])
+        problem = parse_problem(model.summary["problem"])
         shapes = {name: (batch, *getattr(problem, name)[1:]) for name in ("input", "output")}
         problem = problem.model_copy(update=shapes)
         shared = model.summary | {

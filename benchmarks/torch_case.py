@@ -9,9 +9,10 @@ import torch
 
 import convtune
 from benchmarks.timing import time_by_turns
-from convtune.tuner.geometry import dense_strides
-from convtune.tuner.problem import OPERANDS, Pass, Problem
+from convtune.tuner.geometry import OPERANDS
+from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import dense_strides
 
 # The root-mean-square difference that two right answers may show, each with its own rounding.
 _RMS_LIMITS = {

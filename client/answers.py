@@ -4,7 +4,8 @@ from pydantic import Field
 
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Environment
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import AnyProblem
 from convtune.tuner.record import Record
 from convtune.tuner.results import ProfileResult
 
@@ -28,7 +29,7 @@ class PassResult(Record):
 
 
 class Answer(Record):
-    problem: Problem
+    problem: AnyProblem
     environment: Environment
     results: dict[Pass, PassResult]
 

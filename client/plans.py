@@ -4,10 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     StrictBool,
     TypeAdapter,
@@ -20,7 +19,7 @@ from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.environment import Environment
 from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.problem_spec import parse_problem
+from convtune.tuner.problem_spec import AnyProblem
 from convtune.tuner.record import Record, parse
 
 VERSION = 1
@@ -32,7 +31,7 @@ class PlanLine(Record):
     format: Literal["convtune-plan"] = "convtune-plan"
     version: int = VERSION
     label: str | None = None
-    problem: Annotated[Problem, BeforeValidator(parse_problem)]
+    problem: AnyProblem
     pass_: Pass = Field(alias="pass")
     algorithm: Algorithm
     deterministic: StrictBool
@@ -41,6 +40,7 @@ class PlanLine(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self.problem.require_pass(self.pass_)
         if self.algorithm.environment != self.environment.id:
             raise InvalidInputError("algorithm", "is of another environment than its line")
         return self
@@ -54,7 +54,7 @@ def plan_lines(answer: Answer, label: str | None = None) -> list[PlanLine]:
     return [
         PlanLine(
             label=label,
-            problem=answer.problem,
+            problem=answer.problem.for_pass(pass_),
             pass_=pass_,
             algorithm=best.algorithm,
             deterministic=bool(best.deterministic),
@@ -89,10 +89,11 @@ class Plans:
 
     def __init__(self, lines: Iterable[PlanLine]) -> None:
         self.lines = list(lines)
-        self.shapes = {(line.problem.input, line.problem.filter) for line in self.lines}
+        self.shapes = {line.problem.input for line in self.lines}
         self._found: dict[tuple[str, Problem, Pass], list[PlanLine]] = defaultdict(list)
         for line in self.lines:
-            self._found[line.environment.id, line.problem, line.pass_].append(line)
+            problem = line.problem.for_pass(line.pass_)
+            self._found[line.environment.id, problem, line.pass_].append(line)
 
     def find(
         self, environment: Environment, problem: Problem, pass_: Pass, deterministic: bool

@@ -3,7 +3,6 @@
 from math import inf
 
 from convtune.tuner.effort import Effort
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.problem import Pass, Problem
 
@@ -15,7 +14,7 @@ _SURELY_WORTH_US = 2 * _LEAST_GAIN_US
 
 def first_effort(problem: Problem, pass_: Pass, calls_a_step: float) -> tuple[Effort, float]:
     """The effort to begin with, and the time at which its winner is good enough."""
-    floor_us = machine.floor_us(Geometry.of(problem, pass_)) + machine.LAUNCH_US
+    floor_us = machine.floor_us(problem.task(pass_)) + machine.LAUNCH_US
     if floor_us * calls_a_step >= _SURELY_WORTH_US:
         return Effort.STANDARD, inf
     return Effort.QUICK, floor_us + _LEAST_GAIN_US / calls_a_step

@@ -14,7 +14,8 @@ from convtune.db.packing import unpack
 from convtune.db.tables import HAS_FAULTS, environments, run_documents, runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import BackendName, Environment, EnvironmentId
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import AnyProblem, parse_problem
 from convtune.tuner.record import Record
 from convtune.tuner.results import Run
 from convtune.tuner.spelling import DTypeName, LayoutName
@@ -141,7 +142,7 @@ class RunSummary(Record):
     id: int
     label: str | None
     environment: Environment
-    problem: Problem
+    problem: AnyProblem
     problem_key: str
     shape: str = Field(description="The problem in one line")
     pass_: Pass = Field(alias="pass")
@@ -247,5 +248,5 @@ def _summary(row: dict[str, Any]) -> RunSummary:
         del row[name]
     place = map(row.pop, ("environment_id", "backend", "device", "cudnn"))
     row["environment"] = _environment(*place)
-    row["problem"] = Problem.model_validate_json(row["problem"])
+    row["problem"] = parse_problem(row["problem"])
     return RunSummary(**row)

@@ -17,6 +17,7 @@ from convtune.db.tables import JOB_IS_ACTIVE, current_runs, jobs, runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Device
 from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.trials import Progress
 
 MAX_QUEUE = 10_000
@@ -312,7 +313,7 @@ def _job(row: Mapping[Any, Any]) -> Job:
     return Job(
         id=row["id"],
         environment_id=row["environment_id"],
-        problem=Problem.model_validate_json(row["problem"]),
+        problem=parse_problem(row["problem"]),
         pass_=Pass(row["pass"]),
         effort=Effort(row["effort"]),
         label=row["label"],

@@ -11,7 +11,8 @@ from convtune.db.jobs import Job, JobState
 from convtune.db.tables import tickets
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Environment
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import AnyProblem
 from convtune.tuner.record import Record
 from convtune.tuner.selection import Limits
 
@@ -20,7 +21,7 @@ class Ticket(Record):
     """All that any node needs to answer the request once its jobs are done."""
 
     environment: Environment
-    problem: Problem
+    problem: AnyProblem
     passes: tuple[Pass, ...]
     effort: Effort
     limits: Limits

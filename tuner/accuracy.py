@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from convtune.tuner.geometry import Geometry, Sizes
+from convtune.tuner.epilogue import Activation
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Sizes
 
 _ROUNDOFF = {
     DType.FLOAT16: 2.0**-11,
@@ -22,6 +24,9 @@ _TF32_ROUNDOFF = 2.0**-11
 _TRANSFORM_LOSS = 4096
 _LOSS_PER_ROOT_TERM = 16
 _LAST_ELEMENTS = 32
+# A sum may be rounded before its bias is added, and the tolerance has room for a bias this small.
+_BIAS_SCALE = 0.3
+_RELU6_SPREAD = 3.0
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,18 @@ def reduction_length(geometry: Geometry) -> int:
     return g.x[0] * math.prod(min(y, ceil_div(x, s)) for x, _, y, s, _ in along)
 
 
-def input_scales(geometry: Geometry) -> tuple[float, float]:
-    """Standard deviations for the two inputs that give the output one of about 1."""
+def input_scales(geometry: Geometry) -> tuple[float, ...]:
+    """Standard deviations for the inputs that give the sums one of about `_spread`."""
     scale = reduction_length(geometry) ** -0.25
     # Values beyond float16's range expose a candidate that narrows its inputs to it.
     skew = 1.0 if geometry.dtype is DType.FLOAT16 else 2.0**24
-    return scale * skew, scale / skew
+    spread = _spread(geometry)
+    return scale * skew * spread, scale / skew, *[_BIAS_SCALE * spread] * geometry.epilogue.bias
+
+
+def _spread(geometry: Geometry) -> float:
+    """Only sums that pass 6 can tell relu6 from relu."""
+    return _RELU6_SPREAD if geometry.epilogue.activation is Activation.RELU6 else 1.0
 
 
 def tolerance(geometry: Geometry) -> Tolerance:
@@ -58,7 +69,14 @@ def tolerance(geometry: Geometry) -> Tolerance:
     summing = _TRANSFORM_LOSS + _LOSS_PER_ROOT_TERM * math.sqrt(reduction_length(geometry))
     # TF32 rounds both factors of every product; the other types round only the result.
     rounding = 5 * _TF32_ROUNDOFF if geometry.tf32 else _ROUNDOFF[geometry.dtype]
-    return Tolerance(relative=2 * rounding, absolute=2 * rounding + summing * accumulator)
+    absolute = (2 * rounding + summing * accumulator) * _spread(geometry)
+    return Tolerance(relative=2 * rounding, absolute=absolute)
+
+
+def rounding_tolerance(dtype: DType, terms: int) -> Tolerance:
+    """For outputs of about 1 that take this many float32 steps, and are then rounded once."""
+    summing = _LOSS_PER_ROOT_TERM * math.sqrt(terms) * _ROUNDOFF[DType.FLOAT32]
+    return Tolerance(relative=2 * _ROUNDOFF[dtype] + summing, absolute=_ROUNDOFF[dtype] + summing)
 
 
 def sample_points(shape: Sizes, count: int) -> NDArray[np.int64]:

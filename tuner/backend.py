@@ -2,23 +2,34 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.effort import Tier
-from convtune.tuner.geometry import Geometry
+from convtune.tuner.task import Task
 
 ALIGNMENT = 16
 """All that a caller promises of a buffer's address."""
 
 
 class Addresses(NamedTuple):
-    """The buffers of one launch, in the order of the geometry's `shapes`."""
+    """The buffers of one launch, in the order in which every generated kernel takes them."""
 
     first: int
     second: int
     out: int
     workspace: int
+    third: int = 0
+
+    @classmethod
+    def of(cls, inputs: Sequence[int], out: int, workspace: int) -> Self:
+        first, second, third, *_ = *inputs, 0, 0
+        return cls(first, second, out, workspace, third)
+
+    @property
+    def inputs(self) -> tuple[int, int, int]:
+        """Those that the task does not have are 0."""
+        return self.first, self.second, self.third
 
 
 class Region(NamedTuple):
@@ -27,7 +38,7 @@ class Region(NamedTuple):
 
 
 class Plan(Protocol):
-    """An algorithm made ready for one geometry."""
+    """An algorithm made ready for one task."""
 
     workspace_bytes: int
     deterministic: bool
@@ -44,7 +55,7 @@ class Candidate:
 
 
 class Catalogue(Protocol):
-    """The algorithms for one geometry."""
+    """The algorithms for one task."""
 
     def candidates(self) -> list[Candidate]: ...
 
@@ -75,7 +86,7 @@ Replay = Callable[[], None]
 
 
 class Backend(Protocol):
-    def catalogue(self, geometry: Geometry) -> Catalogue: ...
+    def catalogue(self, task: Task) -> Catalogue: ...
 
     def free_bytes(self) -> int: ...
 
@@ -87,13 +98,13 @@ class Backend(Protocol):
 
     def digests(self, regions: Sequence[Region]) -> list[int]: ...
 
-    def randomise(self, geometry: Geometry, first: int, second: int) -> None:
-        """Fill both inputs, with the same values on every call."""
+    def randomise(self, task: Task, inputs: Sequence[int]) -> None:
+        """Fill the inputs, with the same values on every call."""
 
-    def reference(self, geometry: Geometry, first: int, second: int) -> Callable[[int], Deviation]:
+    def reference(self, task: Task, inputs: Sequence[int]) -> Callable[[int], Deviation]:
         """Compute the expected output, and return what compares an output with it.
 
-        The two input buffers are scratch space here, and must be randomised afterwards.
+        The input buffers are scratch space here, and must be randomised afterwards.
         """
 
     def record(self, plan: Plan, addresses: Addresses, launches: int) -> Replay:

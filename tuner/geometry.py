@@ -1,13 +1,23 @@
 """Every pass of every layer, restated as one direction of a plain convolution."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
-from convtune.tuner.problem import OPERANDS, Pass, Problem
+from convtune.tuner.epilogue import Epilogue
+from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType, Layout
+from convtune.tuner.task import Operand, Sizes, Task
 
-Sizes = tuple[int, ...]
+if TYPE_CHECKING:
+    from convtune.tuner.operations.convolution import Convolution
+
+OPERANDS: dict[Pass, tuple[str, str, str]] = {
+    Pass.FORWARD: ("x", "w", "y"),
+    Pass.BACKWARD_DATA: ("dy", "w", "dx"),
+    Pass.BACKWARD_FILTER: ("x", "dy", "dw"),
+}
+"""Each direction's tensors: the two that it multiplies, then the one that it writes."""
 
 _TRANSPOSED_DIRECTION = {
     Pass.FORWARD: Pass.BACKWARD_DATA,
@@ -17,11 +27,11 @@ _TRANSPOSED_DIRECTION = {
 
 
 @dataclass(frozen=True)
-class Geometry:
+class Geometry(Task):
     """A convolution that is never transposed, and the direction in which it is run.
 
     A transposed layer is the plain one with input and output exchanged. Back ends see only
-    this, and take their buffers in the order of `shapes`.
+    this, and take their buffers in the order of `shapes`. A bias is the third input.
     """
 
     direction: Pass
@@ -35,9 +45,11 @@ class Geometry:
     dtype: DType
     tf32: bool
     layout: Layout
+    epilogue: Epilogue = field(default_factory=Epilogue)
+    """Applied to the tensor that is written."""
 
     @classmethod
-    def of(cls, problem: Problem, pass_: Pass) -> Self:
+    def of(cls, problem: "Convolution", pass_: Pass) -> Self:
         flip = problem.transposed
         return cls(
             direction=_TRANSPOSED_DIRECTION[pass_] if flip else pass_,
@@ -51,6 +63,7 @@ class Geometry:
             dtype=problem.dtype,
             tf32=problem.tf32,
             layout=problem.layout,
+            epilogue=problem.for_pass(pass_).epilogue,
         )
 
     @property
@@ -62,6 +75,27 @@ class Geometry:
         """The two tensors read, then the one written."""
         first, second, out = (getattr(self, name[-1]) for name in OPERANDS[self.direction])
         return first, second, out
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        first, second, out = self.shapes
+        return tuple(map(Operand, [first, second, *[out[1:2]] * self.epilogue.bias]))
+
+    @property
+    def output(self) -> Operand:
+        return Operand(self.shapes[2])
+
+    @property
+    def plain(self) -> Self:
+        return replace(self, epilogue=Epilogue())
+
+    @property
+    def moved_bytes(self) -> int:
+        """It need not read the positions that a stride skips."""
+        along = zip(self.w[2:], self.stride, strict=True)
+        visited = math.prod(min(1, taps / step) for taps, step in along)
+        x = math.prod(self.x) * (1 if self.shapes[2] is self.x else visited)
+        return int(x + math.prod(self.w) + math.prod(self.y)) * self.dtype.itemsize
 
     @property
     def macs(self) -> int:
@@ -98,23 +132,3 @@ class Geometry:
             dilation=ones + self.dilation,
             pad_before=(0,) * len(ones) + self.pad_before,
         )
-
-
-def operand_names(problem: Problem, pass_: Pass) -> tuple[str, str, str]:
-    """The caller's names for the buffers, in the order of the geometry's `shapes`."""
-    first, second, out = OPERANDS[pass_]
-    if problem.transposed and pass_ is Pass.BACKWARD_FILTER:
-        return second, first, out
-    return first, second, out
-
-
-def dense_strides(shape: Sizes, layout: Layout) -> Sizes:
-    """Element strides from the layout alone: on an axis of size 1, others hide fast engines."""
-    order = list(range(len(shape)))
-    if layout is Layout.CHANNELS_LAST:
-        order.append(order.pop(1))
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis] = step
-        step *= shape[axis]
-    return tuple(strides)

@@ -10,8 +10,7 @@ from convtune.tuner.cpu.catalogue import CpuCatalogue
 from convtune.tuner.cuda.driver import current_gpu
 from convtune.tuner.environment import CPU_ENVIRONMENT
 from convtune.tuner.errors import BackendUnavailableError, InvalidInputError, LoadError
-from convtune.tuner.geometry import Geometry, operand_names
-from convtune.tuner.problem import OPERANDS, Pass, Problem
+from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.rules import Rules
 from convtune.tuner.versions import version_fault
@@ -24,29 +23,30 @@ class Launch:
         self.workspace_bytes = plan.workspace_bytes
         self.plan = plan
         """Runs on addresses, and checks nothing."""
-        self._problem = problem
         self._pass = pass_
-        self._names = operand_names(problem, pass_)
+        self._task = problem.task(pass_)
+        operands = (*self._task.inputs, self._task.output)
+        self._operands = dict(zip(problem.operands(pass_), operands, strict=True))
+        self._spare = problem.spare_operands - self._operands.keys()
         self._gpu = gpu
 
     def __call__(self, *, workspace: Any = None, stream: Any = None, **buffers: Any) -> None:
         """Overwrite the output. Raises InvalidInputError for a buffer that does not fit."""
-        problem, gpu = self._problem, self._gpu
-        for name in sorted(buffers.keys() ^ set(self._names)):
-            first, second, out = OPERANDS[self._pass]
-            fault = "is not expected" if name in buffers else "is missing"
+        *read, written = self._operands
+        given = {name for name, buffer in buffers.items() if buffer is not None} - self._spare
+        for name in sorted(given ^ self._operands.keys()):
+            fault = "is not expected" if name in given else "is missing"
+            takes = " and ".join(filter(None, [", ".join(read[:-1]), read[-1]]))
             raise InvalidInputError(
-                name, f"{fault}: {self._pass} takes {first} and {second}, and writes {out}"
+                name, f"{fault}: {self._pass} takes {takes}, and writes {written}"
             )
-        tensors = [
-            tensor_address(
-                name, buffers[name], problem.shape_of(name), problem.dtype, problem.layout, gpu
-            )
-            for name in self._names
-        ]
-        scratch = workspace_address(workspace, self.workspace_bytes, gpu)
-        handle = 0 if gpu is None else stream_handle(stream, buffers[self._names[2]])
-        self.plan.run(Addresses(tensors[0], tensors[1], tensors[2], scratch), handle)
+        *inputs, out = (
+            tensor_address(name, buffers[name], self._task, operand, self._gpu)
+            for name, operand in self._operands.items()
+        )
+        scratch = workspace_address(workspace, self.workspace_bytes, self._gpu)
+        handle = 0 if self._gpu is None else stream_handle(stream, buffers[written])
+        self.plan.run(Addresses.of(inputs, out, scratch), handle)
 
 
 def load(
@@ -60,21 +60,19 @@ def load(
     tuned in another environment, comes from another template version or is known to be bad.
     """
     canonical, chosen = parse_problem(problem), parse_algorithm(algorithm)
-    if pass_ not in canonical.passes:
-        raise InvalidInputError("pass", f"{pass_!r} is not one of {', '.join(canonical.passes)}")
-    geometry = Geometry.of(canonical, Pass(pass_))
+    task = canonical.task(canonical.require_pass(pass_))
     catalogue: Catalogue
     if isinstance(chosen, CpuAlgorithm):
-        gpu, environment, catalogue = None, CPU_ENVIRONMENT, CpuCatalogue(geometry)
+        gpu, environment, catalogue = None, CPU_ENVIRONMENT, CpuCatalogue(task)
     else:
         try:
             device = current_gpu()
         except BackendUnavailableError as error:
             raise LoadError(f"{chosen.name} needs a GPU: {error}") from None
-        from convtune.tuner.cuda.catalogue import CudaCatalogue
+        from convtune.tuner.cuda.catalogue import catalogue_for
 
         gpu, environment = device.index, device.environment
-        catalogue = CudaCatalogue(device, geometry)
+        catalogue = catalogue_for(device, task)
     if chosen.environment != environment.id:
         raise LoadError(
             f"{chosen.name} was tuned in environment {chosen.environment}, but this is "
@@ -82,6 +80,6 @@ def load(
         )
     if fault := version_fault(chosen):
         raise LoadError(fault)
-    if reason := Rules().objection(geometry, chosen, environment.cudnn_version):
+    if reason := Rules().objection(task, chosen, environment.cudnn_version):
         raise LoadError(f"{chosen.name} is known to be bad: {reason}")
     return Launch(canonical, Pass(pass_), catalogue.build(chosen), gpu)

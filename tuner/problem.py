@@ -1,13 +1,15 @@
-"""A canonical problem: one layer's shapes and types, with one spelling and one key."""
+"""What every operation's problem offers: one spelling, one key, and a task for each pass."""
 
 import hashlib
 import json
-import math
+from abc import ABC, abstractmethod
 from enum import StrEnum
-from typing import Literal
+from typing import ClassVar
 
+from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.record import Record
 from convtune.tuner.spelling import DType, Layout
+from convtune.tuner.task import Sizes, Task
 
 
 class Pass(StrEnum):
@@ -16,32 +18,18 @@ class Pass(StrEnum):
     BACKWARD_FILTER = "backward_filter"
 
 
-OPERANDS: dict[Pass, tuple[str, str, str]] = {
-    Pass.FORWARD: ("x", "w", "y"),
-    Pass.BACKWARD_DATA: ("dy", "w", "dx"),
-    Pass.BACKWARD_FILTER: ("x", "dy", "dw"),
-}
-"""Each pass's buffers: the two that it reads, then the one that it writes."""
+class Problem(Record, ABC):
+    """One layer's shapes and types in canonical form. `parse_problem` makes and checks one."""
 
+    passes: ClassVar[tuple[Pass, ...]]
+    spare_operands: ClassVar[frozenset[str]] = frozenset()
+    """Buffers that a launch accepts and ignores, where its pass does not need them."""
 
-class Problem(Record):
-    """A convolution in canonical form. Make one with `parse_problem`, which checks it."""
-
-    op: Literal["conv"] = "conv"
-    input: tuple[int, ...]
-    filter: tuple[int, ...]
-    output: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
-    dilation: tuple[int, ...]
-    groups: int
-    transposed: bool
-    output_padding: tuple[int, ...]
+    op: str
+    input: Sizes
+    output: Sizes
     dtype: DType
-    tf32: bool
     layout: Layout
-    bias: bool = False
-    activation: str = "none"
 
     @property
     def key(self) -> str:
@@ -51,49 +39,57 @@ class Problem(Record):
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
 
     @property
-    def passes(self) -> tuple[Pass, ...]:
-        return tuple(Pass)
-
-    @property
     def flops(self) -> int:
-        """Floating-point operations in any one pass, padding included."""
-        positions = self.input if self.transposed else self.output
-        return 2 * math.prod(positions) * math.prod(self.filter[1:])
+        """Floating-point operations in its largest pass, padding included."""
+        return 2 * max(self.task(pass_).macs for pass_ in self.passes)
 
     @property
     def tensor_bytes(self) -> int:
-        """The size of the three tensors together."""
-        shapes = (self.input, self.filter, self.output)
-        return sum(math.prod(shape) for shape in shapes) * self.dtype.itemsize
+        """The size of its largest pass's tensors together."""
+        return max(self.task(pass_).tensor_bytes for pass_ in self.passes)
 
-    def shape_of(self, operand: str) -> tuple[int, ...]:
-        """The shape of `x`, `w`, `y` or a gradient of one, in channels-first order."""
-        return {"x": self.input, "w": self.filter, "y": self.output}[operand[-1]]
+    def require_pass(self, name: str, field: str = "pass") -> Pass:
+        if name not in self.passes:
+            cause = f"{str(name)!r} is not one of {', '.join(self.passes)}, which {self.op} has"
+            raise InvalidInputError(field, cause)
+        return Pass(name)
+
+    def for_pass(self, pass_: Pass) -> "Problem":
+        """The problem whose runs answer for this pass."""
+        return self
+
+    @abstractmethod
+    def task(self, pass_: Pass) -> Task: ...
+
+    @abstractmethod
+    def operands(self, pass_: Pass) -> tuple[str, ...]:
+        """The caller's names for the task's inputs, and then for its output."""
 
     def describe(self) -> str:
         """One line for people, which leaves defaults out."""
-        parts = [f"{_joined(self.input)} * {_joined(self.filter)}"]
-        if self.transposed:
-            parts.append("transposed")
-        if any(before != after for before, after in self.padding):
-            parts.append("padding " + ",".join(f"{b}+{a}" for b, a in self.padding))
-        elif any(before for before, _ in self.padding):
-            parts.append(f"padding {_brief(tuple(before for before, _ in self.padding))}")
-        for name, values, default in (
-            ("stride", self.stride, 1),
-            ("dilation", self.dilation, 1),
-            ("output_padding", self.output_padding, 0),
-            ("groups", (self.groups,), 1),
-        ):
-            if set(values) != {default}:
-                parts.append(f"{name} {_brief(values)}")
-        exact = self.dtype is DType.FLOAT32 and not self.tf32
-        return " ".join([*parts, self.dtype, *(["no-tf32"] if exact else []), self.layout])
+        return " ".join([self.op, joined(self.input), *self._details(), self.dtype, self.layout])
+
+    def _details(self) -> list[str]:
+        return []
 
 
-def _joined(values: tuple[int, ...]) -> str:
+class ProblemSpec(Record, ABC):
+    """A problem as a user writes it."""
+
+    @abstractmethod
+    def canonical(self) -> Problem:
+        """Check the fields against one another. Raises InvalidInputError."""
+
+
+def checked_output(given: Sizes | None, output: Sizes) -> Sizes:
+    if given not in (None, output):
+        raise InvalidInputError("output", f"these fields give {list(output)}")
+    return output
+
+
+def joined(values: Sizes) -> str:
     return "x".join(map(str, values))
 
 
-def _brief(values: tuple[int, ...]) -> str:
-    return _joined(values[:1] if len(set(values)) == 1 else values)
+def brief(values: Sizes) -> str:
+    return joined(values[:1] if len(set(values)) == 1 else values)

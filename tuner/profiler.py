@@ -12,10 +12,10 @@ from convtune.tuner.backend import Backend, Candidate, Catalogue, Plan, Replay
 from convtune.tuner.bench import Built
 from convtune.tuner.environment import Device
 from convtune.tuner.errors import DeviceBusyError, LoadError, RefusedError, UnsupportedError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.rig import Rig
 from convtune.tuner.selection import Limits
+from convtune.tuner.task import Task
 
 BackendFactory = Callable[[Device], Backend]
 
@@ -37,7 +37,7 @@ class MemoryPolicy:
     """How much of the device a run may take."""
 
     workspace_limit_bytes: int | None = None
-    """None means four times the three tensors, and at least 1 GiB."""
+    """None means four times the tensors, and at least 1 GiB."""
     keep_free_fraction: float = 0.0
     """The share of the device's memory that is left free for other processes."""
 
@@ -64,7 +64,7 @@ def _rejection(algorithm: Algorithm, error: Exception, plan: Plan | None) -> Pro
 
 
 class Profiler:
-    """Holds one geometry at a time. An error that is not caught here ends the worker."""
+    """Holds one task at a time. An error that is not caught here ends the worker."""
 
     _rig: Rig
     _catalogue: Catalogue
@@ -82,9 +82,9 @@ class Profiler:
         self._replays: dict[tuple[str, int], Replay] = {}
         self._replay_workspace = 0
 
-    def open(self, geometry: Geometry, policy: MemoryPolicy) -> None:
+    def open(self, task: Task, policy: MemoryPolicy) -> None:
         """Allocate the buffers and compute the reference. Raises DeviceBusyError."""
-        tensor_bytes = sum(map(math.prod, geometry.shapes)) * geometry.dtype.itemsize
+        tensor_bytes = task.tensor_bytes
         reserve = int(policy.keep_free_fraction * self._device.memory_bytes)
         spare = self._backend.free_bytes() - reserve
         shortage = DeviceBusyError(
@@ -94,7 +94,7 @@ class Profiler:
         if tensor_bytes > spare:
             raise shortage
         try:
-            rig = Rig(self._backend, geometry)
+            rig = Rig(self._backend, task)
         except MemoryError:
             raise shortage from None
         spare = self._backend.free_bytes() - reserve
@@ -104,10 +104,10 @@ class Profiler:
         if limit is None:
             limit = max(_DEFAULT_WORKSPACE_BYTES, _DEFAULT_WORKSPACE_PER_TENSOR_BYTE * tensor_bytes)
         rig.workspace_limit = min(limit, spare)
-        self._rig, self._catalogue = rig, self._backend.catalogue(geometry)
+        self._rig, self._catalogue = rig, self._backend.catalogue(task)
 
     def close(self) -> None:
-        """Give the geometry's memory back."""
+        """Give the task's memory back."""
         for build in self._building.values():
             build.cancel()
         self._building.clear()

@@ -3,14 +3,14 @@
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import AwareDatetime, Field, field_validator, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from convtune.tuner.algorithm import Algorithm, Name
 from convtune.tuner.effort import SEARCH_VERSION, Effort
 from convtune.tuner.environment import Environment
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.problem_spec import parse_problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import AnyProblem
 from convtune.tuner.record import Record
 from convtune.tuner.versions import version_fault
 
@@ -68,7 +68,7 @@ class Run(Record):
     """Every candidate's result for one problem, pass and environment."""
 
     environment: Environment
-    problem: Problem
+    problem: AnyProblem
     pass_: Pass = Field(alias="pass")
     effort: Effort
     search_version: Annotated[int, Field(ge=1, lt=2**31)] = SEARCH_VERSION
@@ -78,13 +78,10 @@ class Run(Record):
     baseline: Name | None = Field(description="The name of cuDNN's first choice that ran")
     profiles: tuple[ProfileResult, ...]
 
-    @field_validator("problem", mode="before")
-    @classmethod
-    def _canonical(cls, value: Any) -> Problem:
-        return parse_problem(value)
-
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.problem.for_pass(self.problem.require_pass(self.pass_)) != self.problem:
+            raise InvalidInputError("pass", "shares the runs of another problem, and has none here")
         if any(p.algorithm.environment != self.environment.id for p in self.profiles):
             raise InvalidInputError("profiles", "hold an algorithm of another environment")
         return self

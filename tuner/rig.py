@@ -1,11 +1,9 @@
-"""Guarded buffers for one geometry, and the checks on what a launch did to them."""
-
-import math
+"""Guarded buffers for one task, and the checks on what a launch did to them."""
 
 from convtune.tuner.backend import ALIGNMENT, Addresses, Backend, Block, Deviation, Region
 from convtune.tuner.errors import RefusedError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.sizes import round_up
+from convtune.tuner.task import Task
 
 GUARD_BYTES = 256 * 1024
 _WORKSPACE_STEP_BYTES = 32 * 2**20
@@ -37,14 +35,12 @@ def _guards(name: str, body: Region) -> dict[str, Region]:
 class Rig:
     """Random inputs, their expected output, and the one allocator of workspace."""
 
-    def __init__(self, backend: Backend, geometry: Geometry) -> None:
+    def __init__(self, backend: Backend, task: Task) -> None:
         self.workspace_limit = 0
         self._backend = backend
-        self._geometry = geometry
-        self._first, self._second, self._out = (
-            _Guarded(backend, math.prod(shape) * geometry.dtype.itemsize)
-            for shape in geometry.shapes
-        )
+        self._task = task
+        self._ins = [_Guarded(backend, task.bytes_of(operand)) for operand in task.inputs]
+        self._out = _Guarded(backend, task.bytes_of(task.output))
         self._workspace: _Guarded | None = None
         self._shift = 0
         self._watched: dict[str, Region] = {}
@@ -77,8 +73,9 @@ class Rig:
                 raise RefusedError(
                     f"needs {workspace_bytes} bytes of workspace, which are not free"
                 ) from None
-        buffers = (self._first, self._second, self._out, self._workspace)
-        return Addresses(*(buffer.body(self._shift).address for buffer in buffers))
+        buffers = (*self._ins, self._out, self._workspace)
+        *inputs, out, workspace = (buffer.body(self._shift).address for buffer in buffers)
+        return Addresses.of(inputs, out, workspace)
 
     def arm(self, workspace_bytes: int) -> Addresses:
         """Poison the output and workspace, and note all that a launch must leave alone."""
@@ -86,12 +83,11 @@ class Rig:
         out, workspace = self._out.body(self._shift), Region(addresses.workspace, workspace_bytes)
         self._backend.poison(_with_guards(out))
         self._backend.poison(_with_guards(workspace))
-        first, second = map(_with_guards, self._inputs())
+        inputs = zip(("first", "second", "third"), self._inputs(), strict=False)
         self._watched = {
             **_guards("output", out),
             **_guards("workspace", workspace),
-            "to its first input": first,
-            "to its second input": second,
+            **{f"to its {which} input": _with_guards(region) for which, region in inputs},
         }
         self._pristine = self._backend.digests(list(self._watched.values()))
         return addresses
@@ -110,16 +106,16 @@ class Rig:
     def deviation(self) -> Deviation:
         return self._compare(self._out.body(self._shift).address)
 
-    def _inputs(self) -> tuple[Region, Region]:
-        return self._first.body(self._shift), self._second.body(self._shift)
+    def _inputs(self) -> list[Region]:
+        return [buffer.body(self._shift) for buffer in self._ins]
 
     def _prepare(self) -> None:
-        scratch = (region.address for region in self._inputs())
-        self._compare = self._backend.reference(self._geometry, *scratch)
+        scratch = [region.address for region in self._inputs()]
+        self._compare = self._backend.reference(self._task, scratch)
         self._fill_inputs()
 
     def _fill_inputs(self) -> None:
         # With NaN around the inputs, a stray read that reaches the output shows there.
         for region in self._inputs():
             self._backend.poison(_with_guards(region))
-        self._backend.randomise(self._geometry, *(r.address for r in self._inputs()))
+        self._backend.randomise(self._task, [region.address for region in self._inputs()])

@@ -17,6 +17,7 @@ from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.rewrites import inner_geometry
 from convtune.tuner.sizes import round_up
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Task
 from convtune.tuner.versions import version_fault
 
 NEWEST_CUDNN: Version = (9, 24, 0)
@@ -194,15 +195,18 @@ class Rules:
     bans: tuple[str, ...] = ()
     """Shell-style patterns over algorithm names, and over those inside rewrites."""
 
-    def objection(
-        self, geometry: Geometry, algorithm: Algorithm, cudnn: Version | None
-    ) -> str | None:
+    def objection(self, task: Task, algorithm: Algorithm, cudnn: Version | None) -> str | None:
         """Why the algorithm must not be used, or None if it may be."""
         for pattern in self.bans:
             if fnmatchcase(algorithm.name, pattern):
                 return f"{_BANNED}by the pattern {pattern!r}"
         if fault := version_fault(algorithm):
             return fault
+        return self._known_fault(task, algorithm, cudnn) if isinstance(task, Geometry) else None
+
+    def _known_fault(
+        self, geometry: Geometry, algorithm: Algorithm, cudnn: Version | None
+    ) -> str | None:
         if isinstance(algorithm, RewriteAlgorithm):
             try:
                 inner = inner_geometry(geometry, algorithm.choice)
@@ -221,8 +225,10 @@ class Rules:
         return None
 
     def list_classic(self, problem: Problem, pass_: Pass, cudnn: Version) -> list[ClassicListing]:
-        """The pass's classic algorithms under a version's rules."""
-        geometry = Geometry.of(problem, pass_)
+        """The pass's classic algorithms under a version's rules. Only a convolution has any."""
+        geometry = problem.task(pass_)
+        if not isinstance(geometry, Geometry):
+            return []
         listings = []
         # No rule reads the environment's id or tells the tensor-core form apart.
         for algorithm in classic_algorithms(geometry.direction, CPU_ENVIRONMENT.id):

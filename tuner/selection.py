@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from math import inf
 
 from convtune.tuner.algorithm import is_classic, runs_on_cudnn_alone
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.results import ProfileResult, Run, Status
 from convtune.tuner.rules import Rules
 
@@ -51,10 +50,10 @@ class Selection:
 
 def select(run: Run, limits: Limits, rules: Rules) -> Selection:
     """The winners within the limits. Only `ok` and `abandoned` results bear on them."""
-    geometry, cudnn = Geometry.of(run.problem, run.pass_), run.environment.cudnn_version
+    task, cudnn = run.problem.task(run.pass_), run.environment.cudnn_version
 
     def permitted(profile: ProfileResult) -> bool:
-        return rules.objection(geometry, profile.algorithm, cudnn) is None
+        return rules.objection(task, profile.algorithm, cudnn) is None
 
     finalists = [p for p in run.profiles if p.is_valid]
     standing = [p for p in finalists if permitted(p)]

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
+from convtune.tuner.epilogue import Activation
+
 MAX_SIZE = 2**31 - 1
 MAX_SPATIAL_AXES = 3
 
@@ -50,7 +52,7 @@ _LAYOUTS = {
 }
 
 
-def _named(value: object, names: Mapping[str, T], expected: str) -> T:
+def named(value: object, names: Mapping[str, T], expected: str) -> T:
     # str() lets Python callers pass torch.float16 or torch.channels_last itself.
     name = str(value).strip().lower().rpartition(".")[2].replace("-", "_").replace(" ", "_")
     if name not in names:
@@ -59,11 +61,21 @@ def _named(value: object, names: Mapping[str, T], expected: str) -> T:
 
 
 def parse_dtype(value: object) -> DType:
-    return _named(value, _DTYPES, "float16, bfloat16, float32, float64")
+    return named(value, _DTYPES, "float16, bfloat16, float32, float64")
 
 
 def parse_layout(value: object) -> Layout:
-    return _named(value, _LAYOUTS, "channels_first (NCHW), channels_last (NHWC)")
+    return named(value, _LAYOUTS, "channels_first (NCHW), channels_last (NHWC)")
+
+
+def _narrow_dtype(value: object) -> DType:
+    if (dtype := parse_dtype(value)) is DType.FLOAT64:
+        raise ValueError("float64 is only for convolutions; use float16, bfloat16 or float32")
+    return dtype
+
+
+def _activation(value: object) -> Activation:
+    return named(value, {member.value: member for member in Activation}, ", ".join(Activation))
 
 
 def _whole(value: object, least: int) -> int:
@@ -80,13 +92,18 @@ def _whole(value: object, least: int) -> int:
     return number
 
 
-def _shape(value: object) -> tuple[int, ...]:
-    if not isinstance(value, list | tuple) or not 3 <= len(value) <= 2 + MAX_SPATIAL_AXES:
-        raise ValueError(
-            "expected a list of 3 to 5 sizes (two, then 1 to 3 spatial axes), "
-            f"but got {reprlib.repr(value)}"
-        )
-    return tuple(_whole(size, 1) for size in value)
+def _shape(least: int) -> BeforeValidator:
+    most = 2 + MAX_SPATIAL_AXES
+
+    def sizes(value: object) -> tuple[int, ...]:
+        if not isinstance(value, list | tuple) or not least <= len(value) <= most:
+            raise ValueError(
+                f"expected a list of {least} to {most} sizes (two, then {least - 2} to {most - 2} "
+                f"spatial axes), but got {reprlib.repr(value)}"
+            )
+        return tuple(_whole(size, 1) for size in value)
+
+    return BeforeValidator(sizes)
 
 
 def _per_axis(value: object, least: int) -> int | tuple[int, ...]:
@@ -112,7 +129,7 @@ def _padding(value: object) -> PaddingValue:
     if not isinstance(value, str):
         return _whole(value, 0)
     modes: dict[str, PaddingValue] = {"same": "same", "valid": "valid"}
-    return _named(value, modes, "a number, a list, 'same', 'valid'")
+    return named(value, modes, "a number, a list, 'same', 'valid'")
 
 
 def _spelt(*examples: str) -> Any:
@@ -123,7 +140,10 @@ _Positive = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 _Natural = Annotated[int, Field(ge=0, le=MAX_SIZE)]
 
 Count = Annotated[_Positive, BeforeValidator(lambda value: _whole(value, 1))]
-Shape = Annotated[tuple[_Positive, ...], Field(min_length=3, max_length=5), BeforeValidator(_shape)]
+Shape = Annotated[tuple[_Positive, ...], Field(min_length=3, max_length=5), _shape(3)]
+AnyShape = Annotated[tuple[_Positive, ...], Field(min_length=2, max_length=5), _shape(2)]
+"""It may have no spatial axis."""
+Amount = Annotated[_Natural, BeforeValidator(lambda value: _whole(value, 0))]
 Steps = Annotated[
     _Positive | tuple[_Positive, ...], BeforeValidator(lambda value: _per_axis(value, 1))
 ]
@@ -133,3 +153,5 @@ Margins = Annotated[
 Padding = Annotated[PaddingValue, BeforeValidator(_padding)]
 DTypeName = Annotated[DType, BeforeValidator(parse_dtype), _spelt(*DType)]
 LayoutName = Annotated[Layout, BeforeValidator(parse_layout), _spelt(*Layout)]
+NarrowDTypeName = Annotated[DType, BeforeValidator(_narrow_dtype), _spelt(*list(DType)[:-1])]
+ActivationName = Annotated[Activation, BeforeValidator(_activation), _spelt(*Activation)]

@@ -16,12 +16,12 @@ from convtune.tuner.devices import check_tunable, open_backend
 from convtune.tuner.effort import BUDGETS, Effort
 from convtune.tuner.environment import BackendName, Device
 from convtune.tuner.errors import TuningError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.profiler import BackendFactory, MemoryPolicy, Profiler
 from convtune.tuner.results import ProfileResult, Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.search import Search
+from convtune.tuner.task import Task
 from convtune.tuner.trials import Progress
 from convtune.tuner.worker import Worker
 
@@ -89,14 +89,14 @@ class Tuner:
         """Raises InvalidInputError, DeviceBusyError, BackendUnavailableError or TuningError."""
         check_tunable(problem, self.device)
         started_at, start = datetime.now(UTC), time.monotonic()
-        geometry, environment = Geometry.of(problem, pass_), self.device.environment
+        task, environment = problem.task(pass_), self.device.environment
         rules, observer, cudnn = rules or Rules(), observer or Observer(), environment.cudnn_version
-        bench = _WorkerBench(self, geometry, observer)
+        bench = _WorkerBench(self, task, observer)
         try:
             search = Search(
                 bench,
                 BUDGETS[effort],
-                lambda algorithm: rules.objection(geometry, algorithm, cudnn),
+                lambda algorithm: rules.objection(task, algorithm, cudnn),
                 observer.progress,
             )
             profiles = search.run()
@@ -153,12 +153,12 @@ class Tuner:
 class _WorkerBench:
     """A Bench whose calls run in the tuner's worker, each under a time limit."""
 
-    def __init__(self, tuner: Tuner, geometry: Geometry, observer: Observer) -> None:
+    def __init__(self, tuner: Tuner, task: Task, observer: Observer) -> None:
         self._tuner = tuner
-        self._geometry = geometry
+        self._task = task
         self._observer = observer
         slowest = _SLOWEST_MACS_PER_S[tuner.device.environment.backend]
-        self._launch_s = geometry.macs / slowest
+        self._launch_s = task.macs / slowest
         self._timeout_s = tuner.options.hang_timeout_s + self._launch_s
         self._opened_in: Worker | None = None
         self._built_in: dict[str, Worker | None] = {}
@@ -222,7 +222,7 @@ class _WorkerBench:
         return result
 
     def _worker(self, retry: bool = True) -> Worker:
-        """A worker that holds this geometry."""
+        """A worker that holds this task."""
         if self._opened_in and self._opened_in.alive:
             return self._opened_in
         start = time.monotonic()
@@ -230,9 +230,7 @@ class _WorkerBench:
             worker = self._tuner.running_worker()
             opening = time.monotonic()
             timeout_s = _SETUP_FACTOR * (TunerOptions.hang_timeout_s + self._launch_s)
-            worker.call(
-                Profiler.open, self._geometry, self._tuner.options.memory, timeout_s=timeout_s
-            )
+            worker.call(Profiler.open, self._task, self._tuner.options.memory, timeout_s=timeout_s)
         except WorkerLostError as lost:
             if retry:
                 return self._worker(retry=False)

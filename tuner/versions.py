@@ -2,11 +2,11 @@
 
 from convtune.tuner import kernels, rewrites
 from convtune.tuner.algorithm import Algorithm, KernelAlgorithm, RewriteAlgorithm
-from convtune.tuner.kernels.registry import TEMPLATES
+from convtune.tuner.operations.registry import OPERATIONS
 
 _KERNEL_VERSIONS = {
     kernels.DIRECT_NAME: kernels.DIRECT_VERSION,
-    **{name: kind.version for name, kind in TEMPLATES.items()},
+    **{each.name: each.version for kind in OPERATIONS.values() for each in kind.templates},
 }
 
 

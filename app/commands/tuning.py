@@ -15,7 +15,7 @@ from convtune.app.connection import Connection
 from convtune.client.answers import Answer
 from convtune.client.plans import plan_lines
 from convtune.tuner.environment import BackendName, Environment
-from convtune.tuner.problem import Problem
+from convtune.tuner.problem_spec import parse_problem
 
 _UPDATE_S = 0.25
 _HEADERS = ("Pass", "Winner", "Time", "Workspace", "vs heuristic", "vs cuDNN", "Run", "Notes")
@@ -107,7 +107,7 @@ def _doing(progress: dict[str, Any]) -> str:
 
 
 def _section(outcome: Outcome) -> tuple[str, list[Row]]:
-    shape = Problem(**outcome.body["problem"]).describe()
+    shape = parse_problem(outcome.body["problem"]).describe()
     return titled(outcome.label, shape), [_row(*item) for item in outcome.body["results"].items()]
 
 

@@ -13,7 +13,6 @@ from convtune.db.history import MAX_ID
 from convtune.db.overrides import Ban, Pin
 from convtune.tuner.algorithm import Name
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.record import Record, parse
 from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
@@ -115,6 +114,6 @@ def _require_checked(run: Run, name: str, rules: Rules) -> None:
             f"{name} is {status} in that run; those that passed every check are: "
             f"{', '.join(checked) or 'none'}",
         )
-    geometry = Geometry.of(run.problem, run.pass_)
-    if objection := rules.objection(geometry, checked[name], run.environment.cudnn_version):
+    task = run.problem.task(run.pass_)
+    if objection := rules.objection(task, checked[name], run.environment.cudnn_version):
         raise InvalidInputError("algorithm", f"{name} may not be used: {objection}")

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.geometry import Sizes
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import Sizes
 
 Key = tuple[Any, ...]
 """A Call's fields in a bare tuple, which is quicker to make."""

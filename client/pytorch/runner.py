@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from convtune.tuner.backend import ALIGNMENT, Addresses, Plan
-from convtune.tuner.geometry import Sizes, dense_strides, operand_names
-from convtune.tuner.problem import OPERANDS, Pass, Problem
+from convtune.tuner.geometry import OPERANDS
+from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import Sizes, dense_strides
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -32,7 +33,7 @@ class Runner:
     ) -> None:
         last = problem.layout is Layout.CHANNELS_LAST
         self.format = _CHANNELS_LAST[len(problem.input)] if last else torch.contiguous_format
-        self._swapped = operand_names(problem, pass_) != OPERANDS[pass_]
+        self._swapped = problem.operands(pass_) != OPERANDS[pass_]
         self._shape = problem.shape_of(OPERANDS[pass_][2])
         self._bias_shape = (-1,) + (1,) * len(problem.stride)
         self._strides = strides

@@ -156,7 +156,7 @@ class Session:
         if site.call.settings.deterministic:
             self._audits = False
             self._audit.restart()
-        planned = (site.call.x[0], site.call.w[0]) in self._sources.plans.shapes
+        planned = site.call.x[0] in self._sources.plans.shapes
         if planned or self._sites.is_steady(site):
             self._examine(site)
 

@@ -9,8 +9,8 @@ from convtune.client.pytorch.runner import Runner
 from convtune.client.verdicts import Verdict
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Plan
-from convtune.tuner.geometry import Sizes
 from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.task import Sizes
 
 MOST_WANTED = 1024
 MOST_SITES = 4096

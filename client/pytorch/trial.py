@@ -15,8 +15,9 @@ from convtune.tuner.accuracy import reduction_length
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Plan
 from convtune.tuner.errors import ConvtuneError
-from convtune.tuner.geometry import Geometry, Sizes
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
+from convtune.tuner.task import Sizes
 
 # The tuner has checked accuracy. This catches a plan that was never meant for the layer.
 _MOST_RELATIVE_ERROR = 0.1

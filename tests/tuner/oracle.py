@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 
-from convtune.tuner.geometry import dense_strides
-from convtune.tuner.problem import OPERANDS, Pass
+from convtune.tuner.geometry import OPERANDS
+from convtune.tuner.problem import Pass
+from convtune.tuner.task import dense_strides
 
 
 def _meetings(problem):

@@ -11,13 +11,13 @@ import convtune
 from convtune.tuner.accuracy import sample_points
 from convtune.tuner.cpu.backend import CpuBackend
 from convtune.tuner.cpu.catalogue import CpuCatalogue
-from convtune.tuner.cpu.memory import tensor_at
+from convtune.tuner.cpu.memory import inputs_at
 from convtune.tuner.cpu.reference import reference_at
 from convtune.tuner.devices import check_tunable
 from convtune.tuner.environment import CPU_ENVIRONMENT, BackendName, Device, Environment
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.geometry import Geometry, operand_names
-from convtune.tuner.problem import OPERANDS, Pass
+from convtune.tuner.geometry import OPERANDS, Geometry
+from convtune.tuner.problem import Pass
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.rig import Rig
 from tests.tuner.oracle import assert_close, expected, host_buffers
@@ -35,8 +35,8 @@ def cpu_algorithm(name):
 def test_reference_and_algorithms_agree_with_the_definition(problem, pass_):
     buffers = host_buffers(problem, pass_)
     wanted = expected(problem, pass_, buffers)
-    first, second, _ = (buffers[name] for name in operand_names(problem, pass_))
-    reference = reference_at(Geometry.of(problem, pass_), first, second, np.arange(wanted.size))
+    first, second, _ = (buffers[name] for name in problem.operands(pass_))
+    reference = reference_at(Geometry.of(problem, pass_), [first, second], np.arange(wanted.size))
     np.testing.assert_allclose(reference.astype(float), wanted.ravel(), atol=1e-12)
     for name in ("direct", "im2col", "fft"):
         out = buffers[OPERANDS[pass_][2]]
@@ -72,7 +72,7 @@ def test_one_lost_border_row_of_one_image_is_caught(pass_, dtype):
     geometry = Geometry.of(parse_problem(fields), pass_)
     rig, plan, addresses = launched_rig(geometry)
     assert rig.deviation().ratio < 1
-    tensor_at(addresses.first, geometry.shapes[0], geometry)[-1, :, -1] = 0
+    inputs_at(addresses.inputs, geometry)[0][-1, :, -1] = 0
     plan.run(addresses, 0)
     assert rig.deviation().ratio > 1
 
@@ -85,8 +85,8 @@ def test_inputs_cut_to_a_narrower_type_are_caught(fields, dropped_bits):
     problem = parse_problem({"input": [2, 32, 16, 16], "filter": [32, 32, 3, 3], **fields})
     geometry = Geometry.of(problem, Pass.FORWARD)
     rig, plan, addresses = launched_rig(geometry)
-    for address, shape in zip(addresses[:2], geometry.shapes, strict=False):
-        bits = tensor_at(address, shape, geometry).view(f"u{problem.dtype.itemsize}")
+    for array in inputs_at(addresses.inputs, geometry):
+        bits = array.view(f"u{problem.dtype.itemsize}")
         bits[...] = (bits + 2 ** (dropped_bits - 1)) >> dropped_bits << dropped_bits
     plan.run(addresses, 0)
     assert rig.deviation().ratio > 1

@@ -11,7 +11,8 @@ import pytest
 import convtune
 from convtune.tuner.algorithm import KernelAlgorithm
 from convtune.tuner.effort import Effort
-from convtune.tuner.problem import OPERANDS, Pass
+from convtune.tuner.geometry import OPERANDS
+from convtune.tuner.problem import Pass
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.results import Status
 from convtune.tuner.rules import Rules, WinogradMode

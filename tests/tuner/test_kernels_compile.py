@@ -1,5 +1,6 @@
 """NVRTC needs no GPU, so every kernel file is compiled here."""
 
+import random
 from importlib.resources import files
 
 import pytest
@@ -9,6 +10,8 @@ from convtune.tuner.kernels.registry import TEMPLATES
 from convtune.tuner.spelling import DType
 from tests.tuner.kernels.cases import random_case
 from tests.tuner.nvrtc import compile_log
+from tests.tuner.operations.cases import OPS, random_task
+from tests.tuner.operations.harness import some_programs
 
 MODULES = [kernels.CHECKING, kernels.DIRECT]
 SEEDS = range(6)
@@ -35,5 +38,8 @@ def test_template_compiles_without_a_warning(name, seed, architecture):
 def test_every_file_is_compiled():
     present = {path.name for path in files(kernels).iterdir() if path.name.endswith(".cu")}
     programs = [random_case(kind, seed)[2] for kind in TEMPLATES.values() for seed in SEEDS]
+    for task in (random_task(op, seed) for op in OPS for seed in SEEDS):
+        programs += [task.reference(), *some_programs(task, random.Random(0))]
+        programs += filter(None, [task.derivation()])
     compiled = {name for names in (*MODULES, *(p.files for p in programs)) for name in names}
     assert present - compiled == COMPILED_WITH_THE_REWRITES

@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import dense_strides
 from tests.tuner.strategies import problems
 
 BASE = {"input": [8, 16, 10, 12], "filter": [32, 16, 3, 3]}
@@ -89,7 +90,7 @@ def test_output_shape(fields, output):
         ({"layout": "chwn"}, "layout", "'chwn' is not one of"),
         ({"output": [8, 32, 10, 12]}, "output", "[8, 32, 8, 10]"),
         ({"strides": 2}, "strides", "unknown field"),
-        ({"bias": True}, "bias", "not supported"),
+        ({"bias": True, "dtype": "float64"}, "dtype", "without a bias"),
     ],
 )
 def test_bad_input_names_the_field_and_the_cause(fields, field, words):

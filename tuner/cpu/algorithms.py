@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from convtune.tuner.backend import Addresses
-from convtune.tuner.cpu.memory import Array, raw_bytes, tensor_at
-from convtune.tuner.geometry import Geometry, Sizes
+from convtune.tuner.cpu.memory import Array, inputs_at, operand_at, raw_bytes
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Sizes
 
 Index = tuple[slice, ...]
 
@@ -39,20 +40,21 @@ class NumpyPlan(ABC):
         self.interior = _lattice(geometry.pad_before, geometry.x[2:], (1,) * geometry.axes)
 
     def run(self, addresses: Addresses, stream: int) -> None:
-        first, second, out = (
-            tensor_at(address, shape, self.g)
-            for address, shape in zip(addresses[:3], self.g.shapes, strict=True)
-        )
+        first, second, *bias = inputs_at(addresses.inputs, self.g)
         scratch = raw_bytes(addresses.workspace, self.workspace_bytes)
-        second = np.ascontiguousarray(second, self.real)
+        sums = self._sums(first, np.ascontiguousarray(second, self.real), scratch)
+        if bias:
+            sums = sums + bias[0].reshape(-1, *[1] * self.g.axes)
+        operand_at(addresses.out, self.g.output, self.g)[...] = self.g.epilogue.activate(sums)
+
+    def _sums(self, first: Array, second: Array, scratch: Array) -> Array:
         if self.g.direction is Pass.BACKWARD_DATA:
             dy = np.ascontiguousarray(first, self.real)
-            out[...] = self.backward_data(dy, second, scratch)[self.interior]
-            return
+            return self.backward_data(dy, second, scratch)[self.interior]
         padded = np.zeros(self.padded_shape, self.real)
         padded[self.interior] = first
         method = self.forward if self.g.direction is Pass.FORWARD else self.backward_filter
-        out[...] = method(padded, second, scratch).reshape(out.shape)
+        return method(padded, second, scratch).reshape(self.g.output.shape)
 
     @abstractmethod
     def forward(self, x: Array, w: Array, scratch: Array) -> Array: ...

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convtune.tuner.accuracy import input_scales, reduction_length, sample_points, tolerance
+from convtune.tuner.accuracy import reduction_length, sample_points
 from convtune.tuner.backend import (
     ALIGNMENT,
     Addresses,
@@ -19,10 +19,13 @@ from convtune.tuner.backend import (
     Replay,
 )
 from convtune.tuner.cpu.catalogue import CpuCatalogue
-from convtune.tuner.cpu.memory import raw_bytes, tensor_at
+from convtune.tuner.cpu.memory import Array, inputs_at, operand_at, raw_bytes
+from convtune.tuner.cpu.operation_plan import widened
 from convtune.tuner.cpu.reference import reference_at
 from convtune.tuner.geometry import Geometry
+from convtune.tuner.operation import Operation, scales_of, tolerance_of
 from convtune.tuner.sizes import round_up
+from convtune.tuner.task import Task
 
 _REFERENCE_MACS = 10**7
 _LEAST_POINTS = 128
@@ -36,14 +39,25 @@ class _HostBlock:
         self.ptr = round_up(self._memory.ctypes.data, boundary)
 
 
+def _expected(task: Task, inputs: Sequence[Array]) -> tuple[Array, Array]:
+    """Flat, channels-first indices of the output, and its values there."""
+    if isinstance(task, Operation):
+        values = task.expected(widened(inputs, np.float64)).ravel()
+        return np.arange(len(values)), values
+    assert isinstance(task, Geometry)
+    affordable = max(_REFERENCE_MACS // reduction_length(task), _LEAST_POINTS)
+    points = sample_points(task.output.shape, affordable)
+    return points, reference_at(task, inputs, points)
+
+
 class CpuBackend:
     def __init__(self, memory_bytes: int) -> None:
         self._memory_bytes = memory_bytes
         # NumPy starts BLAS and FFT on first use, which must not count against one candidate.
         np.fft.irfftn(np.fft.rfftn(np.ones((64, 64)) @ np.ones((64, 64))))
 
-    def catalogue(self, geometry: Geometry) -> Catalogue:
-        return CpuCatalogue(geometry)
+    def catalogue(self, task: Task) -> Catalogue:
+        return CpuCatalogue(task)
 
     def free_bytes(self) -> int:
         # Problems here are small, and the system's "free" figure leaves out its caches.
@@ -58,29 +72,23 @@ class CpuBackend:
     def digests(self, regions: Sequence[Region]) -> list[int]:
         return [zlib.crc32(raw_bytes(*region).data) for region in regions]
 
-    def randomise(self, geometry: Geometry, first: int, second: int) -> None:
-        random = np.random.default_rng(0)
-        inputs = zip((first, second), geometry.shapes[:2], input_scales(geometry), strict=True)
-        for address, shape, scale in inputs:
-            tensor_at(address, shape, geometry)[...] = random.normal(0, scale, shape)
+    def randomise(self, task: Task, inputs: Sequence[int]) -> None:
+        random, arrays = np.random.default_rng(0), inputs_at(inputs, task)
+        for array, scale in zip(arrays, scales_of(task), strict=True):
+            if scale is not None:
+                array[...] = random.normal(0, scale, array.shape)
+        if isinstance(task, Operation):
+            task.derive(arrays)
 
-    def reference(self, geometry: Geometry, first: int, second: int) -> Callable[[int], Deviation]:
-        self.randomise(geometry, first, second)
-        first_shape, second_shape, shape = geometry.shapes
-        affordable = max(_REFERENCE_MACS // reduction_length(geometry), _LEAST_POINTS)
-        points = sample_points(shape, affordable)
-        expected = reference_at(
-            geometry,
-            tensor_at(first, first_shape, geometry),
-            tensor_at(second, second_shape, geometry),
-            points,
-        )
-        bound = tolerance(geometry)
+    def reference(self, task: Task, inputs: Sequence[int]) -> Callable[[int], Deviation]:
+        self.randomise(task, inputs)
+        shape, bound = task.output.shape, tolerance_of(task)
+        points, expected = _expected(task, inputs_at(inputs, task))
         allowed = bound.relative * np.abs(expected) + bound.absolute
         positions = np.unravel_index(points, shape)
 
         def compare(address: int) -> Deviation:
-            out = tensor_at(address, shape, geometry)
+            out = operand_at(address, task.output, task)
             finite = np.isfinite(out)
             if not finite.all():
                 first_bad = np.unravel_index(finite.argmin(), shape)

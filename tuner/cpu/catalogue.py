@@ -1,16 +1,21 @@
 """What the cpu back end can run, and what it turns down."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from convtune.tuner.algorithm import Algorithm, CpuAlgorithm
 from convtune.tuner.backend import Candidate, Plan
 from convtune.tuner.cpu.algorithms import Direct, Fft, Im2col, NumpyPlan, padded_image
+from convtune.tuner.cpu.operation_plan import OperationPlan
 from convtune.tuner.effort import Tier
 from convtune.tuner.environment import CPU_ENVIRONMENT
 from convtune.tuner.errors import InvalidInputError, UnsupportedError
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.operation import Operation
+from convtune.tuner.problem import Problem
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Task
 
 VERSION = 1
 
@@ -24,14 +29,27 @@ _TAPS_PER_S = 2e4
 _MOST_LAUNCH_S = 1.5
 
 
-def refuse_impractical(problem: Problem) -> None:
-    if problem.dtype is DType.BFLOAT16:
-        raise InvalidInputError("dtype", _NO_BFLOAT16)
-    g = Geometry.of(problem, Pass.FORWARD)
+def _launch_s(g: Task) -> float:
+    if not isinstance(g, Geometry):
+        return (g.macs + g.tensor_bytes) / _ELEMENTS_PER_S
     taps = math.prod(g.w[2:])
     windows = g.y[0] * (g.x[1] + g.y[1]) * math.prod(g.y[2:]) * taps
     moved = windows + 4 * (g.x[0] * g.x[1] * math.prod(padded_image(g)) + math.prod(g.w))
-    if g.macs / _MACS_PER_S + moved / _ELEMENTS_PER_S + taps / _TAPS_PER_S > _MOST_LAUNCH_S:
+    return g.macs / _MACS_PER_S + moved / _ELEMENTS_PER_S + taps / _TAPS_PER_S
+
+
+def _makers(task: Task) -> dict[str, Callable[[], Plan]]:
+    if isinstance(task, Operation):
+        algorithms = task.numpy_algorithms().items()
+        return {name: partial(OperationPlan, compute, task) for name, compute in algorithms}
+    assert isinstance(task, Geometry)
+    return {name: partial(kind, task) for name, kind in _PLANS.items()}
+
+
+def refuse_impractical(problem: Problem) -> None:
+    if problem.dtype is DType.BFLOAT16:
+        raise InvalidInputError("dtype", _NO_BFLOAT16)
+    if _launch_s(problem.task(problem.passes[0])) > _MOST_LAUNCH_S:
         raise InvalidInputError(
             "input",
             f"the problem is too large for the cpu back end, where tuning its {problem.flops:.2g} "
@@ -40,14 +58,15 @@ def refuse_impractical(problem: Problem) -> None:
 
 
 class CpuCatalogue:
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
+    def __init__(self, task: Task) -> None:
+        self._dtype = task.dtype
+        self._makers = _makers(task)
 
     def candidates(self) -> list[Candidate]:
         here = CPU_ENVIRONMENT.id
         return [
             Candidate(CpuAlgorithm(name=name, environment=here, version=VERSION), Tier.ESSENTIAL)
-            for name in _PLANS
+            for name in self._makers
         ]
 
     def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
@@ -57,9 +76,9 @@ class CpuCatalogue:
         return []
 
     def build(self, algorithm: Algorithm) -> Plan:
-        if algorithm.name not in _PLANS:
+        if algorithm.name not in self._makers:
             raise UnsupportedError(f"there is no cpu algorithm named {algorithm.name}")
-        if self._geometry.dtype is DType.BFLOAT16:
+        if self._dtype is DType.BFLOAT16:
             raise UnsupportedError(_NO_BFLOAT16)
         algorithm.require_version(VERSION)
-        return _PLANS[algorithm.name](self._geometry)
+        return self._makers[algorithm.name]()

@@ -1,13 +1,13 @@
 """NumPy views of host memory that is known only by its address."""
 
 import ctypes
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convtune.tuner.geometry import Geometry, Sizes, dense_strides
+from convtune.tuner.task import Operand, Task, dense_strides
 
 Array = NDArray[Any]
 
@@ -16,9 +16,14 @@ def raw_bytes(address: int, nbytes: int) -> NDArray[np.uint8]:
     return np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(address)), np.uint8)
 
 
-def tensor_at(address: int, shape: Sizes, geometry: Geometry) -> Array:
+def operand_at(address: int, operand: Operand, task: Task) -> Array:
     """A writable view with the logical shape, whatever the layout."""
-    size = geometry.dtype.itemsize
-    strides = [stride * size for stride in dense_strides(shape, geometry.layout)]
-    memory = raw_bytes(address, math.prod(shape) * size)
-    return np.ndarray(shape, geometry.dtype.value, memory, strides=strides)
+    size = task.itemsize_of(operand)
+    strides = [stride * size for stride in dense_strides(operand.shape, task.layout)]
+    memory = raw_bytes(address, task.bytes_of(operand))
+    return np.ndarray(operand.shape, task.type_of(operand), memory, strides=strides)
+
+
+def inputs_at(addresses: Sequence[int], task: Task) -> list[Array]:
+    pairs = zip(addresses, task.inputs, strict=False)
+    return [operand_at(address, operand, task) for address, operand in pairs]

@@ -3,6 +3,8 @@
 It shares no code with the algorithms that it checks: it pads nothing and slices no window.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,8 +14,16 @@ from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType
 
 
-def reference_at(g: Geometry, first: Array, second: Array, points: NDArray[np.int64]) -> Array:
+def reference_at(g: Geometry, inputs: Sequence[Array], points: NDArray[np.int64]) -> Array:
     """The output at the given flat, channels-first indices."""
+    first, second, *bias = inputs
+    sums = _sums_at(g, first, second, points)
+    if bias:
+        sums += bias[0][np.unravel_index(points, g.output.shape)[1]]
+    return g.epilogue.activate(sums)
+
+
+def _sums_at(g: Geometry, first: Array, second: Array, points: NDArray[np.int64]) -> Array:
     wide = np.longdouble if g.dtype is DType.FLOAT64 else np.float64
     lead, channel, *position = np.unravel_index(points, g.shapes[2])
     stride, dilation, pad = (np.array(v)[:, None] for v in (g.stride, g.dilation, g.pad_before))

@@ -8,12 +8,12 @@ import cupy
 
 from convtune.tuner.backend import Addresses, Block, Catalogue, Deviation, Plan, Region, Replay
 from convtune.tuner.cubin_cache import CubinCache
-from convtune.tuner.cuda.catalogue import CudaCatalogue
+from convtune.tuner.cuda.catalogue import catalogue_for
 from convtune.tuner.cuda.checks import OUT_OF_MEMORY, Checks, Expected, allocate
 from convtune.tuner.environment import Device
 from convtune.tuner.errors import DeviceBusyError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Task
 
 runtime = cupy.cuda.runtime
 
@@ -35,8 +35,8 @@ class CudaBackend:
         self._dtype = DType.FLOAT32
         CubinCache.default().trim()
 
-    def catalogue(self, geometry: Geometry) -> Catalogue:
-        return CudaCatalogue(self._device, geometry)
+    def catalogue(self, task: Task) -> Catalogue:
+        return catalogue_for(self._device, task)
 
     def free_bytes(self) -> int:
         return int(runtime.memGetInfo()[0])
@@ -50,15 +50,15 @@ class CudaBackend:
     def digests(self, regions: Sequence[Region]) -> list[int]:
         return self._checks(self._dtype).digests(regions)
 
-    def randomise(self, geometry: Geometry, first: int, second: int) -> None:
-        self._checks(geometry.dtype).randomise(geometry, first, second, geometry.layout)
+    def randomise(self, task: Task, inputs: Sequence[int]) -> None:
+        self._checks(task.dtype).randomise(task, inputs, task.layout)
 
-    def reference(self, geometry: Geometry, first: int, second: int) -> Callable[[int], Deviation]:
+    def reference(self, task: Task, inputs: Sequence[int]) -> Callable[[int], Deviation]:
         # Every dtype's module has the same digest and delay kernels: use one that is compiled.
-        self._dtype = geometry.dtype
-        checks = self._checks(geometry.dtype)
-        expected = Expected(checks, geometry, first, second)
-        return lambda out: checks.worst(geometry, out, expected)
+        self._dtype = task.dtype
+        checks = self._checks(task.dtype)
+        expected = Expected(checks, task, inputs)
+        return lambda out: checks.worst(task, out, expected)
 
     def record(self, plan: Plan, addresses: Addresses, launches: int) -> Replay:
         """As a CUDA graph, which forbids what a caller's capture would forbid."""

@@ -12,10 +12,11 @@ from convtune.tuner.algorithm import (
     RewriteAlgorithm,
     is_slow_to_build,
 )
-from convtune.tuner.backend import Candidate, Plan
+from convtune.tuner.backend import Candidate, Catalogue, Plan
 from convtune.tuner.cuda.cudnn_catalogue import CudnnCatalogue
 from convtune.tuner.cuda.direct import DirectPlan
 from convtune.tuner.cuda.kernel import on_gpu
+from convtune.tuner.cuda.operation_catalogue import OperationCatalogue
 from convtune.tuner.cuda.program_plan import ProgramPlan, runs_programs
 from convtune.tuner.cuda.rewrite_plan import RewritePlan
 from convtune.tuner.effort import Tier
@@ -24,10 +25,19 @@ from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.catalogue import KernelCatalogue
+from convtune.tuner.operation import Operation
 from convtune.tuner.rewrites import Call, Choice, Recipe
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import Task
 
 _FIRST_INNER_ENGINES = 4
+
+
+def catalogue_for(device: Device, task: Task) -> Catalogue:
+    if isinstance(task, Operation):
+        return OperationCatalogue(device, task)
+    assert isinstance(task, Geometry)
+    return CudaCatalogue(device, task)
 
 
 class CudaCatalogue:

@@ -9,13 +9,18 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from convtune.tuner.accuracy import input_scales, reduction_length, sample_points, tolerance
-from convtune.tuner.backend import Block, Deviation, Region
+from convtune.tuner.accuracy import reduction_length, sample_points
+from convtune.tuner.backend import Addresses, Block, Deviation, Region
 from convtune.tuner.cuda.kernel import THREADS, Kernel, Shape, blocks_for
-from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.cuda.program_plan import ProgramPlan
+from convtune.tuner.errors import BackendUnavailableError, UnsupportedError
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import CHECKING
+from convtune.tuner.kernels.program import Program
+from convtune.tuner.operation import Operation, scales_of, tolerance_of
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType, Layout
+from convtune.tuner.task import Task, dense_strides
 
 runtime = cupy.cuda.runtime
 
@@ -60,12 +65,21 @@ class Checks:
     def hold(self, microseconds: int) -> None:
         self._hold.launch(self.stream, 1, 1, 1000 * microseconds)
 
-    def randomise(self, geometry: Geometry, first: int, second: int, layout: Layout) -> None:
-        inputs = zip((first, second), geometry.shapes[:2], input_scales(geometry), strict=True)
-        for seed, (address, shape, scale) in enumerate(inputs, 1):
-            count, last = math.prod(shape), layout is Layout.CHANNELS_LAST
-            args = (address, count, shape[1], math.prod(shape[2:]), last, seed, scale)
-            self._randomise.launch(self.stream, *_streaming(count), *args)
+    def randomise(self, task: Task, inputs: Sequence[int], layout: Layout) -> None:
+        described = zip(inputs, task.inputs, scales_of(task), strict=True)
+        for seed, (address, (shape, _), scale) in enumerate(described, 1):
+            if scale is not None:
+                count, last = math.prod(shape), layout is Layout.CHANNELS_LAST and len(shape) > 2
+                args = (address, count, math.prod(shape[1:2]), math.prod(shape[2:]), last, seed)
+                self._randomise.launch(self.stream, *_streaming(count), *args, float(scale))
+        if isinstance(task, Operation) and (derivation := task.derivation()):
+            self.run(derivation, Addresses.of(inputs, 0, 0))
+
+    def run(self, program: Program, addresses: Addresses) -> None:
+        try:
+            ProgramPlan(runtime.getDevice(), program).run(addresses, self.stream)
+        except UnsupportedError as error:
+            raise BackendUnavailableError(f"this operation cannot be checked: {error}") from None
 
     def digests(self, regions: Sequence[Region]) -> list[int]:
         self._clear()
@@ -74,8 +88,8 @@ class Checks:
             self._digest.launch(self.stream, *grid, *region, self._results.ptr + 8 * slot)
         return self._read()[: len(regions)]
 
-    def worst(self, geometry: Geometry, out: int, expected: "Expected") -> Deviation:
-        shape, bound, result = geometry.shapes[2], tolerance(geometry), self._results.ptr
+    def worst(self, task: Task, out: int, expected: "Expected") -> Deviation:
+        shape, bound, result = task.output.shape, tolerance_of(task), self._results.ptr
         self._clear()
         offsets = expected.offsets.ptr if expected.offsets else 0
         args = (out, expected.values.ptr, offsets, expected.count, bound.relative, bound.absolute)
@@ -84,7 +98,7 @@ class Checks:
             count = math.prod(shape)
             self._find_not_finite.launch(self.stream, *_streaming(count), out, count, result)
         ratio_bits, offset = divmod(self._read()[0], 2**_OFFSET_BITS)
-        strides = dense_strides(shape, geometry.layout)
+        strides = dense_strides(shape, task.layout)
         return Deviation(
             struct.unpack("f", struct.pack("I", ratio_bits << 8))[0],
             tuple(offset // stride % size for stride, size in zip(strides, shape, strict=True)),
@@ -111,11 +125,24 @@ class Checks:
 class Expected:
     """The reference output: all of it in memory order, or the elements at `offsets`."""
 
-    def __init__(self, checks: Checks, geometry: Geometry, first: int, second: int) -> None:
-        shape = geometry.shapes[2]
-        self.count = math.prod(shape)
+    values: Block
+
+    def __init__(self, checks: Checks, task: Task, inputs: Sequence[int]) -> None:
+        self.count = math.prod(task.output.shape)
         self.offsets: Block | None = None
         self._points: Block | None = None
+        if isinstance(task, Operation):
+            self.values = allocate(4 * self.count)
+            checks.randomise(task, inputs, task.layout)
+            checks.run(task.reference(), Addresses.of(inputs, self.values.ptr, 0))
+        else:
+            assert isinstance(task, Geometry)
+            self._convolve(checks, task, inputs)
+            if task.epilogue:
+                self._finish(checks, task, Addresses.of(inputs, 0, 0).third)
+
+    def _convolve(self, checks: Checks, geometry: Geometry, inputs: Sequence[int]) -> None:
+        shape = geometry.shapes[2]
         affordable = max(_FULL_MACS // reduction_length(geometry), _LEAST_POINTS)
         if self.count > min(affordable, _FULL_ELEMENTS):
             points = sample_points(shape, min(affordable // 4, _MOST_POINTS))
@@ -124,17 +151,30 @@ class Expected:
             self.offsets = checks.upload(strides @ np.array(np.unravel_index(points, shape)))
             self._points = checks.upload(points)
         self.values = allocate(self.count * max(geometry.dtype.itemsize, 4))
-        checks.randomise(geometry, first, second, Layout.CHANNELS_FIRST)
+        checks.randomise(geometry, inputs, Layout.CHANNELS_FIRST)
         Kernel(CHECKING, geometry.direction.value, geometry.dtype).launch(
             checks.stream,
             *self._grid(geometry),
             Shape.of(geometry),
-            first,
-            second,
+            *inputs[:2],
             self.values.ptr,
             self._points.ptr if self._points else 0,
             self.count,
             geometry.layout is Layout.CHANNELS_LAST,
+        )
+
+    def _finish(self, checks: Checks, geometry: Geometry, bias: int) -> None:
+        shape = geometry.output.shape
+        Kernel(CHECKING, "finish", geometry.dtype).launch(
+            checks.stream,
+            *_streaming(self.count),
+            self.values.ptr,
+            self.offsets.ptr if self.offsets else 0,
+            self.count,
+            bias,
+            shape[1],
+            dense_strides(shape, geometry.layout)[1],
+            geometry.epilogue.activation.number,
         )
 
     def _grid(self, geometry: Geometry) -> tuple[int, int]:

@@ -8,9 +8,10 @@ from convtune.tuner.backend import Addresses
 from convtune.tuner.classic import is_deterministic
 from convtune.tuner.cuda import cudnn
 from convtune.tuner.errors import RefusedError, UnsupportedError
-from convtune.tuner.geometry import Geometry, Sizes, dense_strides
-from convtune.tuner.problem import OPERANDS, Pass
+from convtune.tuner.geometry import OPERANDS, Geometry
+from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import MAX_SIZE, DType, Layout
+from convtune.tuner.task import Sizes, dense_strides
 
 # TENSOR_OP_MATH_ALLOW_CONVERSION is never used: it would run float32 as float16.
 _TENSOR_OP_MATH = 1

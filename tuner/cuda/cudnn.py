@@ -8,11 +8,13 @@ from typing import Any
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from convtune.tuner.cuda.kernel import on_gpu
+from convtune.tuner.cuda.kernel import as_c, on_gpu
 from convtune.tuner.environment import Version, version_from_number
 from convtune.tuner.errors import LoadError, UnsupportedError
 from convtune.tuner.spelling import DType
 
+BINDING_VERSION = 1
+"""Of every algorithm that runs on cuDNN alone."""
 DATA_TYPES = {DType.FLOAT32: 0, DType.FLOAT64: 1, DType.FLOAT16: 2, DType.BFLOAT16: 9}
 CROSS_CORRELATION = 1
 
@@ -67,8 +69,11 @@ def _library() -> ctypes.CDLL:
 def function(name: str) -> Any:
     """A cuDNN function that returns its status; `call` checks that too."""
     bound = getattr(_library(), name)
-    bound.argtypes = _SIGNATURES[name]
-    return bound
+    if name in _SIGNATURES:
+        bound.argtypes = _SIGNATURES[name]
+        return bound
+    # On 64-bit Linux, every integer or pointer argument takes one 8-byte register or stack slot.
+    return lambda *args: bound(*map(as_c, args))
 
 
 def call(name: str, *args: object) -> None:

@@ -9,7 +9,7 @@ from convtune.tuner.algorithm import ClassicAlgorithm, EngineAlgorithm
 from convtune.tuner.backend import Candidate, Plan
 from convtune.tuner.classic import classic_algorithms
 from convtune.tuner.cuda.classic_plan import ClassicPlan
-from convtune.tuner.cuda.cudnn import handle_for
+from convtune.tuner.cuda.cudnn import BINDING_VERSION, handle_for
 from convtune.tuner.cuda.engines import Engines, HeuristicMode, Knobs
 from convtune.tuner.cuda.tiers import classic_tier, engine_tier
 from convtune.tuner.effort import Tier
@@ -17,8 +17,6 @@ from convtune.tuner.environment import Device
 from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.knobs import one_knob_changed
-
-_CUDNN_BINDING_VERSION = 1
 
 
 class CudnnCatalogue:
@@ -53,7 +51,7 @@ class CudnnCatalogue:
 
     def build(self, algorithm: ClassicAlgorithm | EngineAlgorithm) -> Plan:
         """Call it with the GPU's context current."""
-        algorithm.require_version(_CUDNN_BINDING_VERSION)
+        algorithm.require_version(BINDING_VERSION)
         if isinstance(algorithm, ClassicAlgorithm):
             return ClassicPlan(self._handle, self._geometry, algorithm)
         return self._engines.plan(algorithm.engine, algorithm.knobs)

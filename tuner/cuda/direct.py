@@ -5,9 +5,10 @@ import math
 
 from convtune.tuner.backend import Addresses
 from convtune.tuner.cuda.kernel import THREADS, Kernel, Shape, blocks_for, on_gpu
-from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import DIRECT
 from convtune.tuner.problem import Pass
+from convtune.tuner.task import dense_strides
 
 
 class _Strides(ctypes.Structure):

@@ -5,9 +5,10 @@ from convtune.tuner.cuda import cudnn
 from convtune.tuner.cuda import descriptor as d
 from convtune.tuner.cuda.descriptor import Attribute, Descriptor, Kind, Type
 from convtune.tuner.errors import UnsupportedError
-from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import dense_strides
 
 TENSOR_IDS = (1, 2, 3)
 """In the order of the geometry's `shapes`."""

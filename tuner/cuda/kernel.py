@@ -72,7 +72,7 @@ class Kernel:
         self, stream: int, blocks: int, threads: int, *args: int | float | ctypes.Structure
     ) -> None:
         """Kernels stride over their work, so `blocks` may be cut short."""
-        values = [_as_c(arg) for arg in args]
+        values = [as_c(arg) for arg in args]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         grid, block = (min(blocks, _MOST_BLOCKS), 1, 1), (threads, 1, 1)
         cupy.cuda.driver.launchKernel(
@@ -80,7 +80,7 @@ class Kernel:
         )
 
 
-def _as_c(arg: int | float | ctypes.Structure) -> Any:
+def as_c(arg: object) -> Any:
     if isinstance(arg, int):
         return ctypes.c_int64(arg)
     return ctypes.c_double(arg) if isinstance(arg, float) else arg

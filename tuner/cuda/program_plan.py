@@ -66,12 +66,11 @@ def _module(gpu: int, program: Program) -> int:
 class ProgramPlan:
     """Make it with the GPU's context current."""
 
-    deterministic = True
-
     def __init__(self, gpu: int, program: Program) -> None:
         if not runs_programs(gpu):
             raise UnsupportedError(f"convtune's kernels need sm_{_OLDEST_ARCHITECTURE} or later")
         self.workspace_bytes = program.workspace_bytes
+        self.deterministic = program.deterministic
         self._gpu = gpu
         self._launches = []
         try:

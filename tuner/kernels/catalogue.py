@@ -1,15 +1,15 @@
-"""The generated kernels for one geometry, as algorithms. It needs no GPU."""
+"""The generated kernels for one task, as algorithms. It needs no GPU."""
 
 import functools
 from math import inf
 
 from convtune.tuner.algorithm import KernelAlgorithm
 from convtune.tuner.errors import UnsupportedError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.program import Program
-from convtune.tuner.kernels.registry import TEMPLATES, templates_for
+from convtune.tuner.kernels.registry import kinds_for, templates_for
 from convtune.tuner.kernels.template import Setting, Template
+from convtune.tuner.task import Task
 
 # How far an estimate may be above the time to beat, or above another template's.
 _DOUBT_FACTOR = 1.25
@@ -17,20 +17,26 @@ _RIVAL_TEMPLATE_FACTOR = 1.6
 
 
 class KernelCatalogue:
-    def __init__(self, environment: str, geometry: Geometry) -> None:
+    def __init__(self, environment: str, task: Task) -> None:
         self._environment = environment
-        self._geometry = geometry
+        self._task = task
 
     @functools.cached_property
     def templates(self) -> dict[str, Template]:
-        return templates_for(self._geometry)
+        return templates_for(self._task)
 
     def named(self, template: Template, setting: Setting) -> KernelAlgorithm:
         return KernelAlgorithm.of(self._environment, template.name, template.version, setting)
 
+    def likeliest(self) -> list[KernelAlgorithm]:
+        """One of each template."""
+        return [
+            self.named(t, setting) for t in self.templates.values() for setting in t.shortlist(1)
+        ]
+
     def challengers(self, rival_us: float, count: int) -> list[KernelAlgorithm]:
         """Up to `count` of the likeliest template, and half as many of another."""
-        if machine.floor_us(self._geometry) + machine.LAUNCH_US > rival_us:
+        if machine.floor_us(self._task) + machine.LAUNCH_US > rival_us:
             return []
         lists = [(t, settings) for t in self.templates.values() if (settings := t.shortlist(count))]
         lists.sort(key=lambda pair: pair[0].estimate_us(pair[1][0]))
@@ -51,8 +57,8 @@ class KernelCatalogue:
 
     def program(self, algorithm: KernelAlgorithm) -> Program:
         """Raises LoadError."""
-        if algorithm.template not in TEMPLATES:
+        kind = kinds_for(self._task).get(algorithm.template)
+        if kind is None:
             raise UnsupportedError(f"there is no kernel template named {algorithm.template}")
-        kind = TEMPLATES[algorithm.template]
         algorithm.require_version(kind.version)
-        return kind(self._geometry).program(algorithm.parameters)
+        return kind.of(self._task).program(algorithm.parameters)

@@ -35,6 +35,20 @@ extern "C" __global__ void digest(const unsigned char* data, i64 bytes, u64* res
   if (threadIdx.x % 32 == 0 && sum) atomicAdd(result, sum);
 }
 
+// Gives the expected sums their bias, if there is one, and their activation; see epilogue.py.
+extern "C" __global__ void finish(Real* expected, const i64* offsets, i64 count, const Stored* bias,
+                                  i64 channels, i64 channel_stride, i64 activation) {
+  for (i64 i = thread_index(); i < count; i += thread_count()) {
+    double value = expected[i];
+    if (bias) value += widen(bias[(offsets ? offsets[i] : i) / channel_stride % channels]);
+    if (activation == 1 || activation == 2) value = fmax(value, 0.0);
+    if (activation == 2) value = fmin(value, 6.0);
+    if (activation == 3) value = (1 + tanh(value / 2)) / 2;
+    if (activation == 4) value = tanh(value);
+    expected[i] = value;
+  }
+}
+
 // The top 24 bits of the ratio above a 40-bit offset, so that one maximum finds both.
 __device__ inline u64 rank(float ratio, i64 offset) {
   unsigned bits = ratio <= 3e38f ? __float_as_uint(fabsf(ratio)) : 0x7f800000u;

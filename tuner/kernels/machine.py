@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Task
 
 PROCESSORS = 132
 LAUNCH_US = 2.0
@@ -26,17 +26,10 @@ def memory_us(nbytes: float) -> float:
     return nbytes / (_L2_BYTES_PER_US if nbytes < _L2_BYTES else _MEMORY_BYTES_PER_US)
 
 
-def tensor_bytes(g: Geometry) -> int:
-    """What a pass must move. It need not read the positions that a stride skips."""
-    visited = math.prod(min(1, taps / step) for taps, step in zip(g.w[2:], g.stride, strict=True))
-    x = math.prod(g.x) * (1 if g.shapes[2] is g.x else visited)
-    return int(x + math.prod(g.w) + math.prod(g.y)) * g.dtype.itemsize
-
-
-def floor_us(g: Geometry) -> float:
+def floor_us(task: Task) -> float:
     """What no algorithm is expected to beat."""
-    rate = _TENSOR_MACS_PER_US / (1 if g.dtype in (DType.FLOAT16, DType.BFLOAT16) else 2)
-    return max(memory_us(tensor_bytes(g)), g.macs / rate)
+    rate = _TENSOR_MACS_PER_US / (1 if task.dtype in (DType.FLOAT16, DType.BFLOAT16) else 2)
+    return max(memory_us(task.moved_bytes), task.macs / rate)
 
 
 def resident_blocks(threads: int, registers: int, shared_bytes: int) -> int:
@@ -64,11 +57,11 @@ _MEMORY_WEIGHT = 0.7
 _OVERLAP = 1.5
 
 
-def kernel_us(g: Geometry, blocks: int, resident: int, clocks: Clocks) -> float:
+def kernel_us(task: Task, blocks: int, resident: int, clocks: Clocks) -> float:
     each = ceil_div(blocks, PROCESSORS)
     waves = (each / resident + ceil_div(each, resident)) / 2 if each > resident else 1
     alone, *units = (n * weight for n, weight in zip(clocks, _WEIGHTS, strict=True))
-    memory = _MEMORY_WEIGHT * memory_us(tensor_bytes(g)) * _CLOCKS_PER_US
+    memory = _MEMORY_WEIGHT * memory_us(task.moved_bytes) * _CLOCKS_PER_US
     # Limits that are close to each other overlap only in part.
     total = sum(bound**_OVERLAP for bound in (memory, waves * alone, *(each * n for n in units)))
     return LAUNCH_US + math.pow(total, 1 / _OVERLAP) / _CLOCKS_PER_US

@@ -33,7 +33,8 @@ class MmaFilter(Template):
         # The thinner tensor should slide, as the other is then read only once.
         reversed = g.y[1] < g.x[1] and set(g.stride) == {1}
         self.roles = Roles.of(g, reversed)
-        super().__init__(geometry)
+        self.geometry = geometry.with_axes(3)
+        super().__init__(geometry.dtype)
 
     def _options(self) -> dict[str, list[int]]:
         return tiling_options(self.geometry) | {

@@ -26,7 +26,8 @@ class MmaImages(Template):
         require(geometry.direction is not Pass.BACKWARD_FILTER, "it has no filter gradient")
         require_support(geometry)
         self.roles = Roles.of(geometry.with_axes(3), geometry.direction is Pass.BACKWARD_DATA)
-        super().__init__(geometry)
+        self.geometry = geometry.with_axes(3)
+        super().__init__(geometry.dtype)
 
     def _options(self) -> dict[str, list[int]]:
         plain = self.roles.plain

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from convtune.tuner.kernels import kernel_source
+from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType
 
 Constant: TypeAlias = "int | tuple[Constant, ...]"
@@ -14,18 +15,28 @@ Constant: TypeAlias = "int | tuple[Constant, ...]"
 HEADERS = ("ptx.cuh", "memory.cuh")
 """What every specialised template may use."""
 
+_STRIDING_THREADS = 256
+_STRIDING_BLOCKS = 2**16
+
 MOST_SHARED_BYTES = 99 * 1024
 """What a block can have on every GPU from sm_80 on."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One launch. Every kernel takes the same four pointers."""
+    """One launch. Every kernel is given the pointers of `Addresses`, and declares the first few."""
 
     function: str
     blocks: int
     threads: int
     shared_bytes: int = 0
+
+
+def each_element(function: str, count: int) -> Stage:
+    """For a kernel that strides over its elements by `thread_count()`."""
+    return Stage(
+        function, min(ceil_div(count, _STRIDING_THREADS), _STRIDING_BLOCKS), _STRIDING_THREADS
+    )
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Program:
     constants: Mapping[str, Constant]
     stages: tuple[Stage, ...]
     workspace_bytes: int = 0
+    deterministic: bool = True
 
     def declarations(self) -> str:
         """The constants as C++. Nothing but names and integers can pass through here."""

@@ -1,21 +1,28 @@
-"""The searchable templates, by name."""
+"""A convolution's templates by name, and those of any task."""
 
 from contextlib import suppress
 
 from convtune.tuner.errors import UnsupportedError
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.mma_filter import MmaFilter
 from convtune.tuner.kernels.mma_images import MmaImages
 from convtune.tuner.kernels.stencil import Stencil
 from convtune.tuner.kernels.template import Template
+from convtune.tuner.operation import Operation
+from convtune.tuner.task import Task
 
 _KINDS: tuple[type[Template], ...] = (Stencil, MmaImages, MmaFilter)
 TEMPLATES = {kind.name: kind for kind in _KINDS}
 
 
-def templates_for(geometry: Geometry) -> dict[str, Template]:
+def kinds_for(task: Task) -> dict[str, type[Template]]:
+    return (
+        {kind.name: kind for kind in task.templates} if isinstance(task, Operation) else TEMPLATES
+    )
+
+
+def templates_for(task: Task) -> dict[str, Template]:
     supported = {}
-    for name, kind in TEMPLATES.items():
+    for name, kind in kinds_for(task).items():
         with suppress(UnsupportedError):
-            supported[name] = kind(geometry)
+            supported[name] = kind.of(task)
     return supported

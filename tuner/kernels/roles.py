@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from convtune.tuner.errors import require
-from convtune.tuner.geometry import Geometry, Sizes, dense_strides
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.program import Constant
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import Sizes, dense_strides
 
 _MOST_POSITIONS = 2**30
 

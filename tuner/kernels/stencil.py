@@ -43,7 +43,8 @@ class Stencil(Template):
         self.filter_gradient = g.direction is Pass.BACKWARD_FILTER
         self.diagonal = g.x[1] == g.y[1] == g.groups and not roles.window.planar
         """A thread holds neighbouring channels of a depthwise layer, which do not mix."""
-        super().__init__(geometry)
+        self.geometry = geometry.with_axes(3)
+        super().__init__(geometry.dtype)
 
     def _options(self) -> dict[str, list[int]]:
         window, plain = self.roles.window, self.roles.plain

@@ -3,13 +3,13 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Protocol
 
 from convtune.tuner.errors import UnsupportedError, require
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.program import Program
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Task
 
 Setting = Mapping[str, int]
 
@@ -27,7 +27,7 @@ class Shape(Protocol):
 
 
 class Template(ABC):
-    """A template for one geometry. Making it raises UnsupportedError, naming the broken rule.
+    """A template for one task. Making it raises UnsupportedError, naming the broken rule.
 
     All of it is pure: it needs neither a GPU nor a compiler.
     """
@@ -36,11 +36,16 @@ class Template(ABC):
     version: ClassVar[int]
     """Raise it with any change to the source, or to what a setting means."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        require(geometry.dtype is not DType.FLOAT64, "it sums in float32, too little for float64")
-        self.geometry = geometry.with_axes(3)
+    def __init__(self, dtype: DType) -> None:
+        require(dtype is not DType.FLOAT64, "it sums in float32, too little for float64")
         self.options = self._options()
         self._estimates: dict[tuple[int, ...], float] = {}
+
+    @classmethod
+    def of(cls, task: Task) -> "Template":
+        """A subclass is made from its own kind of task."""
+        make: Callable[[Any], Template] = cls
+        return make(task)
 
     @abstractmethod
     def _options(self) -> dict[str, list[int]]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from convtune.tuner.geometry import Geometry, Sizes
-from convtune.tuner.problem import OPERANDS, Pass
+from convtune.tuner.geometry import OPERANDS, Geometry
+from convtune.tuner.problem import Pass
+from convtune.tuner.task import Sizes
 
 
 @dataclass(frozen=True, eq=False)

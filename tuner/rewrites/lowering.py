@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convtune.tuner.geometry import Sizes, dense_strides
 from convtune.tuner.rewrites.links import Digit, Index, Side
 from convtune.tuner.rewrites.steps import VECTOR_BYTES, Access, Affine, Bound, Move, Place
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import Sizes, dense_strides
 
 
 class Tensor(NamedTuple):

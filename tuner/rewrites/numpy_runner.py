@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convtune.tuner.geometry import Geometry, dense_strides
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.rewrites.steps import Access, Affine, Call, Move, Place, Recipe
+from convtune.tuner.task import dense_strides
 
 Array = NDArray[np.floating[Any]]
 Convolve = Callable[[Geometry, Array, Array, Array], None]

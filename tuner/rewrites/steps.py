@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from convtune.tuner.geometry import Geometry, Sizes
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.task import Sizes
 
 VECTOR_BYTES = 16
 """Every place is aligned to this, as the caller's buffers are."""

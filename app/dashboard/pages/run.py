@@ -12,7 +12,6 @@ from convtune.app.errors import ApiError
 from convtune.app.policy import Pinned
 from convtune.db.history import MAX_ID, RunFilter, RunSummary
 from convtune.db.run_search import matching, ordered
-from convtune.tuner.geometry import Geometry
 from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.selection import Limits, select
@@ -86,9 +85,9 @@ def _pin(site: Site, run: RunSummary, rules: Rules) -> tuple[Pinned | None, bool
 
 
 def _ruled_out(run: Run, name: str | None, rules: Rules) -> bool:
-    geometry, cudnn = Geometry.of(run.problem, run.pass_), run.environment.cudnn_version
+    task, cudnn = run.problem.task(run.pass_), run.environment.cudnn_version
     named = (p.algorithm for p in run.profiles if p.algorithm.name == name)
-    return any(rules.objection(geometry, algorithm, cudnn) for algorithm in named)
+    return any(rules.objection(task, algorithm, cudnn) for algorithm in named)
 
 
 def _curl(request: Request, run: RunSummary) -> str:

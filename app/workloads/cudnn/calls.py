@@ -12,9 +12,9 @@ from convtune.app.workloads.cudnn.convolution import (
     UnreadableError,
     operation_name,
 )
-from convtune.tuner.geometry import dense_strides
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import dense_strides
 
 _FUSED_CALL = "cudnnConvolutionBiasActivationForward"
 _CLASSIC_CALLS = {

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from convtune.tuner.geometry import dense_strides
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType, Layout
+from convtune.tuner.task import dense_strides
 
 OPERATIONS = {
     f"CUDNN_BACKEND_OPERATION_CONVOLUTION_{direction.upper()}_DESCRIPTOR": direction

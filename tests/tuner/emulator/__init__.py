@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from convtune.tuner import kernels
+from convtune.tuner.backend import Addresses
 
 _HERE = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-w", f"-I{_HERE}"]
@@ -45,8 +46,10 @@ def _source(program):
     return "\n".join([*head, *texts, "void run_stages() {", *launches, "}"])
 
 
-def emulate(program, buffers, places=((0, 0), (1, 0), (2, 0), (3, 0))):
+def emulate(program, buffers, places=None):
     """Changes `buffers`, which are contiguous arrays. Each place is a buffer and a byte offset."""
+    places = list(places or ((index, 0) for index in range(len(buffers))))
+    places += [(0, 0)] * (len(Addresses._fields) - len(places))
     with tempfile.TemporaryDirectory(dir=_folder().name) as name:
         folder = Path(name)
         (folder / "main.cpp").write_text(_source(program))

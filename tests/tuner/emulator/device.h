@@ -15,6 +15,8 @@ typedef unsigned long long u64;
 template <class T> constexpr T min(T a, T b) { return a < b ? a : b; }
 template <class T> constexpr T max(T a, T b) { return a > b ? a : b; }
 inline float fmaf(float a, float b, float c) { return a * b + c; }
+inline float expf(float v) { return __builtin_expf(v); }
+inline float tanhf(float v) { return __builtin_tanhf(v); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float v) { return __builtin_bit_cast(unsigned, v); }
 inline i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }

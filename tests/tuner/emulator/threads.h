@@ -4,7 +4,7 @@ struct Index { unsigned x; };
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char* block_memory;
 
-typedef void (*Entry)(void*, void*, void*, void*);
+typedef void (*Entry)(void*, void*, void*, void*, void*);
 void launch(Entry entry, unsigned blocks, unsigned threads, unsigned shared_bytes);
 void run_stages();
 

@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from convtune.tuner.errors import UnsupportedError
-from convtune.tuner.geometry import Geometry, operand_names
+from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from tests.tuner.emulator import emulate
 from tests.tuner.oracle import assert_close, expected
@@ -33,7 +33,7 @@ def random_case(kind, seed):
 
 
 def assert_emulates_right(problem, pass_, program):
-    names, generator = operand_names(problem, pass_), np.random.default_rng(0)
+    names, generator = problem.operands(pass_), np.random.default_rng(0)
     values = {name: generator.normal(size=math.prod(problem.shape_of(name))) for name in names}
     values[names[2]][:] = np.nan
     flat = {name: encode(values[name], problem.dtype.value) for name in names}

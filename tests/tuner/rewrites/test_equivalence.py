@@ -8,11 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from convtune.tuner.geometry import Geometry, dense_strides, operand_names
-from convtune.tuner.problem import OPERANDS, Pass
+from convtune.tuner.geometry import OPERANDS, Geometry
+from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites import Call, every_choice, recipe
 from convtune.tuner.rewrites.numpy_runner import offsets, run
 from convtune.tuner.rewrites.registry import REWRITES
+from convtune.tuner.task import dense_strides
 from tests.tuner.oracle import expected
 from tests.tuner.rewrites.cases import moves, varied_problem
 
@@ -77,9 +78,7 @@ def test_rewrites_equal_the_oracle(direction):
         # Small integers in float64 make every order of summing exact.
         inputs = [numbers.integers(-9, 10, math.prod(s)).astype(float) for s in g.shapes[:2]]
         views = (view(flat, s, g.layout) for flat, s in zip(inputs, g.shapes, strict=False))
-        wanted = expected(
-            problem, pass_, dict(zip(operand_names(problem, pass_), views, strict=False))
-        )
+        wanted = expected(problem, pass_, dict(zip(problem.operands(pass_), views, strict=False)))
         for flat in inputs:
             flat.flags.writeable = False
         for choice in sample(random, every_choice(g)):

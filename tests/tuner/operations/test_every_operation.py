@@ -1,0 +1,67 @@
+"""What holds for each operation in the registry."""
+
+import math
+import random
+
+import pytest
+
+from convtune.tuner.algorithm import runs_on_cudnn_alone
+from convtune.tuner.devices import find_devices, open_backend
+from convtune.tuner.effort import BUDGETS, Effort
+from convtune.tuner.problem_spec import parse_problem
+from convtune.tuner.profiler import MemoryPolicy, Profiler
+from convtune.tuner.results import Status
+from tests.tuner.nvrtc import compile_log
+from tests.tuner.operations.cases import OPS, SEEDS, random_case, random_task
+from tests.tuner.operations.harness import assert_as_defined, some_programs
+from tests.tuner.test_gpu_sweep import checked
+
+pytestmark = pytest.mark.parametrize("op", OPS)
+
+
+def results_on(device, task):
+    profiler = Profiler(open_backend, device)
+    profiler.open(task, MemoryPolicy())
+    listed = [candidate.algorithm for candidate in profiler.candidates()]
+    listed += profiler.challengers(math.inf, BUDGETS[Effort.STANDARD].shortlist)
+    distinct = list({algorithm.name: algorithm for algorithm in listed}.values())
+    return [checked(profiler, outcome) for outcome in profiler.build(distinct, wait_s=600)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_canonical_problem_is_valid_again_with_the_same_key(op, seed):
+    problem, _ = random_case(op, seed)
+    for text in (problem.model_dump_json(), problem.model_dump_json(exclude_defaults=True)):
+        assert (parse_problem(text), parse_problem(text).key) == (problem, problem.key)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in range(30) if seed % 3 != 1])
+def test_numpy_algorithms_pass_the_check(op, seed):
+    results = results_on(find_devices("cpu")[0], random_task(op, seed))
+    assert {(result.status, result.reason) for result in results} == {(Status.OK, None)}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_gpu_reference_is_the_definition(op, seed):
+    task = random_task(op, seed)
+    assert_as_defined(task.reference(), task, "float32")
+    assert compile_log(task.reference().source(), "sm_80") == (0, "")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kernels_are_as_defined_and_compile(op, seed):
+    task = random_task(op, seed)
+    programs = list(some_programs(task, random.Random(seed)))
+    assert programs
+    for program, architecture in zip(programs, ["sm_80", "sm_90"] * len(programs), strict=False):
+        assert_as_defined(program, task)
+        assert compile_log(program.source(), architecture) == (0, "")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(24))
+def test_no_kernel_is_wrong_on_a_gpu(gpu_device, op, seed, record_property):
+    results = results_on(gpu_device, random_task(op, seed))
+    ours = [r for r in results if not runs_on_cudnn_alone(r.algorithm)]
+    record_property("cudnn", [f"{r.status}: {r.reason}" for r in results if r not in ours])
+    assert {(result.status, result.reason) for result in ours} == {(Status.OK, None)}

@@ -1,0 +1,21 @@
+"""Every operation, by the name that a problem's `op` gives."""
+
+from typing import NamedTuple
+
+from convtune.tuner.kernels.registry import TEMPLATES
+from convtune.tuner.kernels.template import Template
+from convtune.tuner.operations import bias_add, convolution
+from convtune.tuner.problem import Problem, ProblemSpec
+
+
+class Kind(NamedTuple):
+    spec: type[ProblemSpec]
+    problem: type[Problem]
+    templates: tuple[type[Template], ...]
+
+
+DEFAULT_OP = "conv"
+OPERATIONS = {
+    "conv": Kind(convolution.ConvolutionSpec, convolution.Convolution, tuple(TEMPLATES.values())),
+    "bias_add": Kind(bias_add.BiasAddSpec, bias_add.BiasAdd, bias_add.TEMPLATES),
+}

@@ -7,7 +7,8 @@ from convtune.client.answers import Answer, Fault, JobProgress
 from convtune.client.answers import PassResult as PassResult
 from convtune.db.jobs import JobState
 from convtune.tuner.environment import Environment
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import AnyProblem
 from convtune.tuner.record import Record
 
 
@@ -17,7 +18,7 @@ class JobStatus(Record):
     id: str
     state: JobState
     progress: JobProgress
-    problem: Problem
+    problem: AnyProblem
     environment: Environment
     answer: Answer | None = None
     error: Fault | None = None

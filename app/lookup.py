@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from convtune.app.verdicts import Verdict, choose, honour_pin
 from convtune.db.errors import StoreError
 from convtune.db.runs import Runs
 from convtune.tuner.effort import Effort
-from convtune.tuner.problem import Pass
+from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.rules import Rules
 from convtune.tuner.selection import Limits
 
@@ -23,16 +24,27 @@ _STUCK_S = 0.5
 _MOST_ADDITIONS = 500
 
 
+PassKeys = tuple[tuple[Pass, str], ...]
+"""Each pass, with the key of the problem that its runs are stored under."""
+
+
+def keys_of(problem: Problem, passes: Iterable[Pass]) -> PassKeys:
+    return tuple((pass_, key) for key, (_, own) in problem.shares(passes).items() for pass_ in own)
+
+
 class Question(NamedTuple):
     """All that a stored answer depends on, besides the runs."""
 
     environment_id: str
-    problem_key: str
-    passes: tuple[Pass, ...]
+    keys: PassKeys
     effort: Effort
     limits: Limits
     rules: Rules
     pins: tuple[Pinned, ...]
+
+    @property
+    def problem_keys(self) -> set[str]:
+        return {key for _, key in self.keys}
 
 
 @dataclass(frozen=True)
@@ -70,16 +82,17 @@ class Lookup:
         if findings := self.recall(question):
             return findings
         generation = self._generation
-        heads = self._runs.current(question.environment_id, question.problem_key)
+        where = question.environment_id
+        heads = {key: self._runs.current(where, key) for key in question.problem_keys}
         verdicts = self.pinned(question)
-        for pass_ in [pass_ for pass_ in question.passes if pass_ not in verdicts]:
-            own = (head for head in heads if head.pass_ is pass_)
+        for pass_, key in [each for each in question.keys if each[0] not in verdicts]:
+            own = (head for head in heads[key] if head.pass_ is pass_)
             if verdict := choose(self._runs, own, question.effort, question.limits, question.rules):
                 verdicts[pass_] = verdict
-        findings = Findings(verdicts, frozenset(head.id for head in heads))
+        findings = Findings(verdicts, frozenset(head.id for own in heads.values() for head in own))
         with self._lock:
             # If anything was forgotten meanwhile, what was just read may be older than that.
-            if len(verdicts) == len(question.passes) and generation == self._generation:
+            if len(verdicts) == len(question.keys) and generation == self._generation:
                 self._kept[question] = findings
                 if len(self._kept) > self._capacity:
                     self._kept.popitem(last=False)
@@ -87,7 +100,7 @@ class Lookup:
 
     def pinned(self, question: Question) -> dict[Pass, Verdict]:
         """The passes that a pin answers."""
-        names = {p.run_id: p.algorithm for p in question.pins if p.pass_ in question.passes}
+        names = dict(question.pins)
         heads = self._runs.heads(list(names)) if names else []
         return {
             head.pass_: verdict
@@ -100,7 +113,7 @@ class Lookup:
         with self._lock:
             self._generation += 1
             for question in list(self._kept):
-                if problem_keys is None or question.problem_key in problem_keys:
+                if problem_keys is None or any(key in problem_keys for _, key in question.keys):
                     del self._kept[question]
 
     def recall(self, question: Question) -> Findings | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ _POLL_S = 1.0
 
 
 class Pinned(NamedTuple):
-    pass_: Pass
     run_id: int
     algorithm: str
 
@@ -28,7 +27,7 @@ class Policy:
         self._own_rules = own_rules
         self._version: object = None
         self._bans: tuple[str, ...] = ()
-        self._pins: Mapping[tuple[str, str], tuple[Pinned, ...]] = {}
+        self._pins: Mapping[tuple[str, Pass, str], Pinned] = {}
         self._refreshing = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._poll, name="policy", daemon=True)
@@ -45,18 +44,22 @@ class Policy:
     def rules(self) -> Rules:
         return self._rules
 
-    def pins(self, environment_id: str, problem_key: str) -> tuple[Pinned, ...]:
-        return self._pins.get((environment_id, problem_key), ())
+    def pins(self, environment_id: str, keys: Iterable[tuple[Pass, str]]) -> tuple[Pinned, ...]:
+        """Those of these passes, each given with its problem's key."""
+        pins = self._pins
+        return tuple([pin for key in keys if (pin := pins.get((environment_id, *key)))])
 
     def refresh(self) -> None:
         with self._refreshing:
             # The version first, so that a change between these reads is read again next time.
             version = self._overrides.version()
             if version != self._version:
-                pins: dict[tuple[str, str], tuple[Pinned, ...]] = {}
-                for pin in self._overrides.pins():
-                    key = pin.environment_id, pin.problem_key
-                    pins[key] = (*pins.get(key, ()), Pinned(pin.pass_, pin.run_id, pin.algorithm))
+                pins = {
+                    (pin.environment_id, pin.pass_, pin.problem_key): Pinned(
+                        pin.run_id, pin.algorithm
+                    )
+                    for pin in self._overrides.pins()
+                }
                 self._bans = tuple(ban.pattern for ban in self._overrides.bans())
                 self._pins, self._version = pins, version
             own = self._own_rules()

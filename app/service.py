@@ -8,7 +8,7 @@ from typing import Self
 from convtune.app.answers import JobStatus, answer_json
 from convtune.app.errors import ApiError
 from convtune.app.job_status import failure_of, status_of
-from convtune.app.lookup import Findings, Lookup, Question
+from convtune.app.lookup import Findings, Lookup, PassKeys, Question, keys_of
 from convtune.app.metrics import Metrics
 from convtune.app.neighbour.manners import Sharing
 from convtune.app.policy import Policy
@@ -22,10 +22,12 @@ from convtune.db.jobs import MAX_QUEUE, Job, JobState
 from convtune.db.store import Store
 from convtune.db.tickets import Ticket
 from convtune.tuner.devices import check_tunable
+from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Environment
 from convtune.tuner.problem import Pass
 from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
+from convtune.tuner.selection import Limits
 from convtune.tuner.tuning import Tuner
 
 _NOTHING = Findings({}, frozenset())
@@ -96,15 +98,7 @@ class Service:
         device = self._devices.get(environment.id)
         may_tune = device is not None and request.mode is not Mode.LOOKUP
         forced = request.mode is Mode.FORCE
-        question = Question(
-            environment.id,
-            order.problem_key,
-            order.passes,
-            request.effort,
-            order.limits,
-            self.rules(),
-            self.policy.pins(environment.id, order.problem_key),
-        )
+        question = self._question(environment, order.keys, request.effort, order.limits)
         while True:
             findings = _NOTHING if forced else await self._find(question, asked_at)
             usable = {
@@ -136,7 +130,7 @@ class Service:
                 raise ApiError(429, "queue", f"is full: {error}", _RETRY_LATER) from None
             if jobs is not None:
                 break
-            self.lookup.forget({order.problem_key})
+            self.lookup.forget(question.problem_keys)
         self.metrics.misses.inc()
         for scheduler in self.schedulers:
             scheduler.wake()
@@ -165,6 +159,12 @@ class Service:
             raise ApiError(404, "id", f"there is no job {ticket_id}")
         return status_of(ticket_id, ticket, *await self._follow(ticket, wait_s))
 
+    def _question(
+        self, environment: Environment, keys: PassKeys, effort: Effort, limits: Limits
+    ) -> Question:
+        pins = self.policy.pins(environment.id, keys)
+        return Question(environment.id, keys, effort, limits, self.rules(), pins)
+
     async def _find(self, question: Question, asked_at: float | None) -> Findings:
         if findings := self.lookup.remembered(question):
             return findings
@@ -186,18 +186,19 @@ class Service:
         return await self._readers.call(read)
 
     def _answer(self, ticket: Ticket, jobs: Mapping[int, Job]) -> str:
-        runs, rules, key = self.store.runs, self.rules(), ticket.problem.key
+        runs, keys = self.store.runs, keys_of(ticket.problem, ticket.passes)
+        question = self._question(ticket.environment, keys, ticket.effort, ticket.limits)
         # Another process may have made the runs, and the caller's next lookup must find them.
-        self.lookup.forget({key})
-        where = ticket.environment.id
-        pins = self.policy.pins(where, key)
-        question = Question(where, key, ticket.passes, ticket.effort, ticket.limits, rules, pins)
+        self.lookup.forget(question.problem_keys)
         verdicts = self.lookup.pinned(question)
         for head in runs.heads([job.run_id for job in jobs.values() if job.run_id]):
             if head.pass_ not in verdicts:
-                verdicts[head.pass_] = judge(runs, head, ticket.limits, rules, cached=False)
-        if rest := tuple(pass_ for pass_ in ticket.passes if pass_ not in verdicts):
-            verdicts |= self.lookup.find(question._replace(passes=rest)).verdicts
+                verdicts[head.pass_] = judge(
+                    runs, head, ticket.limits, question.rules, cached=False
+                )
+        if rest := tuple((pass_, key) for pass_, key in keys if pass_ not in verdicts):
+            stored = self._question(ticket.environment, rest, ticket.effort, ticket.limits)
+            verdicts |= self.lookup.find(stored).verdicts
         if len(verdicts) < len(ticket.passes):
             raise ApiError(404, "id", "the job's runs are no longer stored; send the request again")
         results = {pass_: verdicts[pass_].result_json for pass_ in ticket.passes}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictBool, TypeAdapter
+from pydantic import BeforeValidator, Field, StrictBool, TypeAdapter, create_model
 
+from convtune.app.lookup import PassKeys, keys_of
 from convtune.db.history import Text
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import (
@@ -17,9 +18,10 @@ from convtune.tuner.environment import (
     parse_version,
 )
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.operations.convolution import ConvolutionSpec
-from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.record import Record, parse
+from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS
+from convtune.tuner.problem import Pass, Problem, ProblemSpec
+from convtune.tuner.problem_spec import parse_by_op
+from convtune.tuner.record import Record
 from convtune.tuner.selection import Limits
 
 MAX_WAIT_S = 86_400
@@ -80,8 +82,8 @@ class EnvironmentSpec(Record):
         return environment
 
 
-class TuneRequest(ConvolutionSpec):
-    """A problem and, in the same object, how to answer it."""
+class Request(ProblemSpec):
+    """A problem and, in the same object, how to answer it. Each operation has a subclass."""
 
     passes: Annotated[tuple[Pass, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (
         Field(default=None, description="By default, all that the operation has")
@@ -101,19 +103,28 @@ class TuneRequest(ConvolutionSpec):
     )
 
 
+REQUESTS: dict[str, type[Request]] = {
+    op: create_model(
+        f"{kind.problem.__name__}Request", __base__=(Request, kind.spec), __doc__=kind.spec.__doc__
+    )
+    for op, kind in OPERATIONS.items()
+}
+TuneRequest = REQUESTS[DEFAULT_OP]
+
+
 @dataclass(frozen=True)
 class Order:
     """A checked request, with all that can be worked out from it alone."""
 
-    request: TuneRequest
+    request: Request
     problem: Problem
-    problem_key: str
     problem_json: str
     passes: tuple[Pass, ...]
+    keys: PassKeys
     limits: Limits
 
 
-_REQUEST = TypeAdapter(TuneRequest)
+_ADAPTERS = {op: TypeAdapter(request) for op, request in REQUESTS.items()}
 
 
 def parse_order(body: bytes) -> Order:
@@ -123,14 +134,16 @@ def parse_order(body: bytes) -> Order:
 
 
 def _parse(body: bytes) -> Order:
-    request = parse(_REQUEST, body, "body")
+    request = parse_by_op(_ADAPTERS, body, "body")
     problem = request.canonical()
+    asked = dict.fromkeys(request.passes or problem.passes)
+    passes = tuple(problem.require_pass(pass_, "passes") for pass_ in asked)
     return Order(
         request=request,
         problem=problem,
-        problem_key=problem.key,
         problem_json=problem.model_dump_json(),
-        passes=tuple(dict.fromkeys(request.passes or problem.passes)),
+        passes=passes,
+        keys=keys_of(problem, passes),
         limits=Limits(request.max_workspace_bytes, request.deterministic),
     )
 

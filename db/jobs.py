@@ -129,21 +129,29 @@ class Jobs:
     ) -> dict[Pass, int] | None:
         """Join each pass's active job, or add one, and return their ids. Raises QueueFullError.
 
-        `seen_runs` are the problem's current runs as the caller found them. If another has been
-        stored since, nothing is queued and None is returned: the caller should look again.
+        A pass is queued under `problem.for_pass`. `seen_runs` are those problems' current runs as
+        the caller found them. If another has been stored since, nothing is queued and None is
+        returned: the caller should look again.
         """
-        key = {"environment_id": environment_id, "problem_key": problem.key}
+        shares = problem.shares(passes)
+        where = {"environment_id": environment_id}
         # Nothing is promised to a caller until its ticket or its run is written, durably.
         with self._database.write(durable=False) as connection:
-            if seen_runs is not None:
-                current = connection.scalars(_CURRENT_OF_KEY, key)
-                if set(current) - set(seen_runs):
-                    return None
-            rows = connection.execute(_ACTIVE_OF_KEY, key)
-            active = {job.pass_: job for job in map(_job, rows.mappings())}
-            if new := len(set(passes) - active.keys()):
-                length = connection.execute(_LENGTH, key).scalar_one()
-                if length + new > max_queue:
+            active: dict[Pass, Job] = {}
+            new: dict[Pass, dict[str, str]] = {}
+            for problem_key, (owner, own) in shares.items():
+                key = {**where, "problem_key": problem_key}
+                if seen_runs is not None:
+                    current = connection.scalars(_CURRENT_OF_KEY, key)
+                    if set(current) - set(seen_runs):
+                        return None
+                rows = connection.execute(_ACTIVE_OF_KEY, key).mappings()
+                active |= {job.pass_: job for job in map(_job, rows) if job.pass_ in own}
+                stored = {**key, "problem": owner.model_dump_json()}
+                new |= {pass_: stored for pass_ in own if pass_ not in active}
+            if new:
+                length = connection.execute(_LENGTH, where).scalar_one()
+                if length + len(new) > max_queue:
                     raise QueueFullError(f"it has {length} jobs, and the limit is {max_queue}")
             ids = {}
             for pass_ in passes:
@@ -153,15 +161,9 @@ class Jobs:
                         change = {"effort": most.value, "idle_only": False}
                         connection.execute(_CHANGE, {"job": job.id, **change})
                     ids[pass_] = job.id
-                    continue
-                row = {
-                    **key,
-                    "pass": pass_.value,
-                    "problem": problem.model_dump_json(),
-                    "effort": effort.value,
-                    "label": label,
-                }
-                ids[pass_] = _insert(connection, row)
+                else:
+                    row = {"pass": pass_.value, "effort": effort.value, "label": label}
+                    ids[pass_] = _insert(connection, {**new[pass_], **row})
             return ids
 
     def enqueue_remeasurement(self, environment_id: str) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import ClassVar
 
@@ -57,6 +58,13 @@ class Problem(Record, ABC):
     def for_pass(self, pass_: Pass) -> "Problem":
         """The problem whose runs answer for this pass."""
         return self
+
+    def shares(self, passes: Iterable[Pass]) -> dict[str, tuple["Problem", list[Pass]]]:
+        """By key: each problem whose runs answer for some of these passes, and which."""
+        groups: dict[Problem, list[Pass]] = {}
+        for pass_ in passes:
+            groups.setdefault(self.for_pass(pass_), []).append(pass_)
+        return {problem.key: (problem, own) for problem, own in groups.items()}
 
     @abstractmethod
     def task(self, pass_: Pass) -> Task: ...

@@ -5,17 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
-from convtune.app.routes.schema import PROBLEM_EXAMPLES, errors, json_body
+from convtune.app.routes.schema import PROBLEM_EXAMPLES, AnyRequest, errors, json_body
 from convtune.app.service import Service
-from convtune.app.tune_request import TuneRequest, parse_order
+from convtune.app.tune_request import parse_order
 from convtune.tuner.environment import format_version, parse_version
-from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem import Pass
+from convtune.tuner.problem_spec import AnyProblem
 from convtune.tuner.record import Record
 from convtune.tuner.rules import NEWEST_CUDNN, ClassicListing
 
 
 class AlgorithmList(Record):
-    problem: Problem
+    problem: AnyProblem
     cudnn: str = Field(description="The version whose rules were applied")
     algorithms: dict[Pass, list[ClassicListing]]
 
@@ -24,7 +25,7 @@ def router(service: Service) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["tuning"])
 
     @routes.post(
-        "/algorithms", responses=errors(422), openapi_extra=json_body(TuneRequest, PROBLEM_EXAMPLES)
+        "/algorithms", responses=errors(422), openapi_extra=json_body(AnyRequest, PROBLEM_EXAMPLES)
     )
     async def list_algorithms(
         request: Request,

@@ -3,13 +3,18 @@
 Routes read their own bodies: that is faster, and works whatever Content-Type curl sends.
 """
 
+import functools
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi import FastAPI
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 
 from convtune.app.errors import ErrorBody
+from convtune.app.tune_request import REQUESTS
+
+AnyRequest: Any = functools.reduce(operator.or_, REQUESTS.values())
 
 _COMPONENT = "#/components/schemas/{model}"
 _MEANINGS = {
@@ -40,6 +45,8 @@ PROBLEM_EXAMPLES: dict[str, dict[str, Any]] = {
         "max_workspace_bytes": 0,
         "label": "block1.conv2",
     },
+    "With a bias and an activation": {**_SMALL, "bias": True, "activation": "relu"},
+    "Another operation": {"op": "bias_add", "input": [2, 32, 28, 28]},
 }
 
 
@@ -48,10 +55,10 @@ def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": ErrorBody, "description": _MEANINGS[status]} for status in statuses}
 
 
-def json_body(model: type[BaseModel], examples: Mapping[str, Any]) -> dict[str, Any]:
+def json_body(model: Any, examples: Mapping[str, Any]) -> dict[str, Any]:
     """For a route's `openapi_extra`."""
     content = {
-        "schema": model.model_json_schema(ref_template=_COMPONENT),
+        "schema": TypeAdapter(model).json_schema(ref_template=_COMPONENT),
         "examples": {name: {"value": value} for name, value in examples.items()},
     }
     return {"requestBody": {"required": True, "content": {"application/json": content}}}

@@ -9,9 +9,9 @@ from pydantic_core import to_json
 
 from convtune.app.answers import JobStatus
 from convtune.app.errors import ErrorBody, fault_of
-from convtune.app.routes.schema import PROBLEM_EXAMPLES, errors, json_body
+from convtune.app.routes.schema import PROBLEM_EXAMPLES, AnyRequest, errors, json_body
 from convtune.app.service import Service
-from convtune.app.tune_request import TuneRequest, parse_order
+from convtune.app.tune_request import parse_order
 from convtune.client.answers import Answer
 from convtune.db.tickets import Ticket
 from convtune.tuner.errors import ConvtuneError
@@ -23,7 +23,7 @@ _JSON = "application/json"
 
 class Batch(Record):
     # Each is checked by itself, so that a bad one fails alone.
-    requests: list[SkipValidation[TuneRequest]] = Field(max_length=MAX_BATCH)
+    requests: list[SkipValidation[AnyRequest]] = Field(max_length=MAX_BATCH)
 
 
 class BatchReply(Record):
@@ -41,7 +41,7 @@ def router(service: Service) -> APIRouter:
         "/tune",
         response_model=Answer,
         responses={202: accepted, **errors(404, 409, 422, 429, 503)},
-        openapi_extra=json_body(TuneRequest, PROBLEM_EXAMPLES),
+        openapi_extra=json_body(AnyRequest, PROBLEM_EXAMPLES),
     )
     async def tune(request: Request) -> Response:
         """The best algorithms for a problem, from the store or by tuning it now."""
@@ -55,7 +55,7 @@ def router(service: Service) -> APIRouter:
         response_model=BatchReply,
         responses=errors(422),
         openapi_extra=json_body(
-            Batch, {"Three requests": {"requests": list(PROBLEM_EXAMPLES.values())}}
+            Batch, {"Several requests": {"requests": list(PROBLEM_EXAMPLES.values())}}
         ),
     )
     async def tune_batch(request: Request) -> Response:

@@ -78,8 +78,8 @@ def _relatives(site: Site, run: RunSummary) -> tuple[list[int], int, list[int]]:
 
 def _pin(site: Site, run: RunSummary, rules: Rules) -> tuple[Pinned | None, bool]:
     """The key's pin, which may name another of its runs, and whether a rule overrides it."""
-    for pin in site.service.policy.pins(run.environment.id, run.problem_key):
-        if pin.pass_ is run.pass_ and (heads := site.service.store.runs.heads([pin.run_id])):
+    for pin in site.service.policy.pins(run.environment.id, [(run.pass_, run.problem_key)]):
+        if heads := site.service.store.runs.heads([pin.run_id]):
             return pin, _ruled_out(heads[0].finalists(), pin.algorithm, rules)
     return None, False
 

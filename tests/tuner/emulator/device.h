@@ -21,6 +21,7 @@ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 inline unsigned __float_as_uint(float v) { return __builtin_bit_cast(unsigned, v); }
 inline i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
 inline i64 thread_count() { return (i64)gridDim.x * blockDim.x; }
+inline void atomicAdd(float* to, float v) { *to += v; }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
   u64 both = (u64)high << 32 | low;

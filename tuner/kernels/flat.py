@@ -1,0 +1,16 @@
+"""A tensor as flat memory, in which a channel lasts a number of elements; see flat.cuh."""
+
+import math
+
+from convtune.tuner.spelling import Layout
+from convtune.tuner.task import Sizes, dense_strides
+
+VECTOR_BYTES = 16
+
+
+def flat_constants(shape: Sizes, layout: Layout) -> dict[str, int]:
+    return {
+        "COUNT": math.prod(shape),
+        "CHANNELS": shape[1],
+        "CHANNEL_STRIDE": dense_strides(shape, layout)[1],
+    }

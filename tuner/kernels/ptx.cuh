@@ -108,3 +108,9 @@ __device__ __forceinline__ float widen_half(unsigned word, bool high) {
   return __uint_as_float(high ? word & 0xffff0000u : word << 16);
 #endif
 }
+
+// A NaN if either is one, which fmaxf would ignore.
+__device__ __forceinline__ float max_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}

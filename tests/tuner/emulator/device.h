@@ -123,3 +123,5 @@ inline void multiply_add(float (&sum)[4], const Bits<16>& a, unsigned b0, unsign
       sum[i] += word_product(lanes[4 * group + term % 4].word[i / 2 + term / 4 * 2],
                              lanes[4 * (2 * member + i % 2) + term % 4].word[4 + term / 4]);
 }
+
+inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }

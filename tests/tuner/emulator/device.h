@@ -125,3 +125,4 @@ inline void multiply_add(float (&sum)[4], const Bits<16>& a, unsigned b0, unsign
 }
 
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float __fdividef(float a, float b) { return a / b; }

@@ -17,6 +17,9 @@ template <class T> constexpr T max(T a, T b) { return a > b ? a : b; }
 inline float fmaf(float a, float b, float c) { return a * b + c; }
 inline float expf(float v) { return __builtin_expf(v); }
 inline float tanhf(float v) { return __builtin_tanhf(v); }
+inline float exp2f(float v) { return __builtin_exp2f(v); }
+inline float __log2f(float v) { return __builtin_log2f(v); }
+inline double pow(double v, double power) { return __builtin_pow(v, power); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float v) { return __builtin_bit_cast(unsigned, v); }
 inline i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }

@@ -33,7 +33,7 @@ class Metrics(Collector):
         self._tuning = Histogram(
             "convtune_tuning_seconds",
             "How long runs took",
-            ["effort", "contended"],
+            ["op", "effort", "contended"],
             buckets=_TUNING_BUCKETS_S,
             registry=registry,
         )
@@ -44,7 +44,8 @@ class Metrics(Collector):
         statuses = Tally(profile.status for profile in run.profiles)
         self._wrong.inc(statuses[Status.WRONG_RESULT])
         self._failed.inc(statuses[Status.FAILED])
-        self._tuning.labels(run.effort.value, str(run.contended).lower()).observe(run.duration_s)
+        labels = run.problem.op, run.effort.value, str(run.contended).lower()
+        self._tuning.labels(*labels).observe(run.duration_s)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._devices()

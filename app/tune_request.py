@@ -18,7 +18,7 @@ from convtune.tuner.environment import (
     parse_version,
 )
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS
+from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS, Kind
 from convtune.tuner.problem import Pass, Problem, ProblemSpec
 from convtune.tuner.problem_spec import parse_by_op
 from convtune.tuner.record import Record
@@ -103,12 +103,14 @@ class Request(ProblemSpec):
     )
 
 
-REQUESTS: dict[str, type[Request]] = {
-    op: create_model(
-        f"{kind.problem.__name__}Request", __base__=(Request, kind.spec), __doc__=kind.spec.__doc__
+def _request_for(kind: Kind) -> type[Request]:
+    bases: tuple[Any, ...] = Request, kind.spec
+    return create_model(
+        f"{kind.problem.__name__}Request", __base__=bases, __doc__=kind.spec.__doc__
     )
-    for op, kind in OPERATIONS.items()
-}
+
+
+REQUESTS = {op: _request_for(kind) for op, kind in OPERATIONS.items()}
 TuneRequest = REQUESTS[DEFAULT_OP]
 
 

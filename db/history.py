@@ -14,15 +14,22 @@ from convtune.db.packing import unpack
 from convtune.db.tables import HAS_FAULTS, environments, run_documents, runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import BackendName, Environment, EnvironmentId
-from convtune.tuner.problem import Pass
-from convtune.tuner.problem_spec import AnyProblem, parse_problem
+from convtune.tuner.operations.registry import OPERATIONS
+from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.problem_spec import AnyProblem, stored_problem
 from convtune.tuner.record import Record
 from convtune.tuner.results import Run
 from convtune.tuner.spelling import DTypeName, LayoutName
 
 MAX_ID = 2**63 - 1
 _EXPORT_CHUNK = 100
-_SETTING = "(?:output_padding|padding|stride|dilation|groups)"
+_SETTINGS = {
+    name
+    for kind in OPERATIONS.values()
+    for name, field in kind.problem.model_fields.items()
+    if name not in Problem.model_fields and field.annotation is not bool
+}
+_SETTING = f"(?:{'|'.join(sorted(_SETTINGS))})"
 _SEARCHABLE = (
     " " + sa.func.replace(sa.func.replace(runs.c.shape, "x", " "), ",", " ", type_=sa.Text) + " "
 )
@@ -248,5 +255,5 @@ def _summary(row: dict[str, Any]) -> RunSummary:
         del row[name]
     place = map(row.pop, ("environment_id", "backend", "device", "cudnn"))
     row["environment"] = _environment(*place)
-    row["problem"] = parse_problem(row["problem"])
+    row["problem"] = stored_problem(row["problem"])
     return RunSummary(**row)

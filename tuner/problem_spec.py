@@ -3,7 +3,7 @@
 import functools
 import operator
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
@@ -50,7 +50,11 @@ def parse_problem(data: Problem | Mapping[str, Any] | str | bytes) -> Problem:
 
 
 _KINDS: Any = functools.reduce(operator.or_, (kind.problem for kind in OPERATIONS.values()))
-_CHECKED: Any = Annotated[_KINDS, Field(discriminator="op"), BeforeValidator(parse_problem)]
+_CANONICAL: Any = Annotated[_KINDS, Field(discriminator="op")]
+_CHECKED: Any = Annotated[_CANONICAL, BeforeValidator(parse_problem)]
+
+stored_problem: Callable[[str], Problem] = TypeAdapter(_CANONICAL).validate_json
+"""Read back a problem's own JSON, several times faster, as it was checked before it was stored."""
 
 AnyProblem = Annotated[
     Problem, GetPydanticSchema(lambda _, handler: handler.generate_schema(_CHECKED))

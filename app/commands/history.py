@@ -14,6 +14,7 @@ from convtune.tuner.environment import Environment
 
 LabelFilter = Annotated[str | None, typer.Option(help="Only runs with this label.")]
 EnvironmentFilter = Annotated[str | None, typer.Option(help="Only this environment, by its id.")]
+OpFilter = Annotated[str | None, typer.Option(help="Only this operation, such as conv or pool.")]
 SinceFilter = Annotated[str | None, typer.Option(help="Only from this date or time on, in UTC.")]
 
 _HEADERS = ("Run", "Started (UTC)", "Pass", "Winner", "Time", "vs heuristic", "Faults", "Notes")
@@ -22,6 +23,7 @@ _HEADERS = ("Run", "Started (UTC)", "Pass", "Winner", "Time", "vs heuristic", "F
 def history(
     shape: Annotated[str | None, typer.Option(help="Words to find, such as 64x56x56.")] = None,
     label: LabelFilter = None,
+    op: OpFilter = None,
     pass_: Annotated[str | None, typer.Option("--pass", help="Only this pass.")] = None,
     dtype: Annotated[str | None, typer.Option(help="Only this dtype.")] = None,
     layout: Annotated[str | None, typer.Option(help="Only this layout.")] = None,
@@ -37,7 +39,7 @@ def history(
 ) -> None:
     """List stored runs, the newest first."""
     filters = {"shape": shape, "label": label, "pass": pass_, "dtype": dtype, "layout": layout}
-    filters |= {"environment": environment, "since": since}
+    filters |= {"op": op, "environment": environment, "since": since}
     query = {**filters, "faults": faults, "sort": sort, "limit": limit, "offset": offset}
     with connect(load_settings()) as connection:
         page = connection.call("GET", "/v1/runs", query)

@@ -7,22 +7,19 @@ import typer
 
 from convtune.app.commands.files import read_file
 from convtune.app.commands.output import JsonFlag
+from convtune.app.commands.problem_flags import read_problem_flags, with_problem_flags
 from convtune.app.commands.tuning import print_winners, tune_all, write_plans
 from convtune.app.connection import connect
 from convtune.app.logs import configure_logging
 from convtune.app.settings import load_settings
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.problem import Problem
-
-
-def _problem(help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="The problem", show_default=False)
 
 
 def _search(help: str, *names: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="The answer", show_default=False)
 
 
+@with_problem_flags
 def tune(
     file: Annotated[
         str | None, typer.Argument(help="A file of requests; - is standard input.")
@@ -31,22 +28,13 @@ def tune(
         str | None,
         typer.Option(metavar="ENVIRONMENT", help="Tune here every problem known for that one."),
     ] = None,
-    input: Annotated[str | None, _problem("N,C,H,W, whatever the layout.")] = None,
-    filter: Annotated[str | None, _problem("K,C/groups,R,S.")] = None,
-    stride: Annotated[str | None, _problem("A number, or one per axis.")] = None,
-    padding: Annotated[
-        str | None, _problem("A number, one per axis, pairs such as 0+1,0+1, same or valid.")
-    ] = None,
-    dilation: Annotated[str | None, _problem("A number, or one per axis.")] = None,
-    groups: Annotated[int | None, _problem("1 by default.")] = None,
-    transposed: Annotated[bool, _problem("The filter is C,K/groups,R,S.", "--transposed")] = False,
-    output_padding: Annotated[str | None, _problem("For transposed layers.")] = None,
-    dtype: Annotated[str | None, _problem("float32 (default), float16, bfloat16, float64.")] = None,
-    tf32: Annotated[bool | None, _problem("Whether float32 may use TF32; it may.")] = None,
-    layout: Annotated[str | None, _problem("channels_first (default), channels_last.")] = None,
     passes: Annotated[
         list[str] | None,
-        _search("forward, backward_data, backward_filter; all by default.", "--passes", "--pass"),
+        _search(
+            "forward, backward_data, backward_filter; all that it has by default.",
+            "--passes",
+            "--pass",
+        ),
     ] = None,
     effort: Annotated[str | None, _search("quick, standard (default), thorough.")] = None,
     mode: Annotated[str | None, _search("auto (default), lookup, force.")] = None,
@@ -60,20 +48,14 @@ def tune(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print each distinct problem, and tune nothing.")
     ] = False,
+    **problem: str | bool | None,
 ) -> None:
-    """Find the best algorithms for one layer, or for a file's. Flags fill what it leaves out."""
+    """Find the best algorithms for one layer, or for a file's. Flags fill what it leaves out.
+
+    Write sizes as 8,64,56,56 or 8x64x56x56, and uneven padding as 0+1,0+1.
+    """
     flags = {
-        "input": _numbers("input", input),
-        "filter": _numbers("filter", filter),
-        "stride": _numbers("stride", stride),
-        "padding": _numbers("padding", padding),
-        "dilation": _numbers("dilation", dilation),
-        "groups": groups,
-        "transposed": transposed or None,
-        "output_padding": _numbers("output_padding", output_padding),
-        "dtype": dtype,
-        "tf32": tf32,
-        "layout": layout,
+        **read_problem_flags(problem),
         "passes": [name.strip() for names in passes for name in names.split(",")]
         if passes
         else None,
@@ -88,6 +70,8 @@ def tune(
         raise InvalidInputError("--like", "takes the place of a FILE; give one of them")
     if plans == "-":
         raise InvalidInputError("--plans", "needs a file's name, as the winners are printed")
+    if like is not None and (fixed := [name for name in given if name in problem]):
+        raise InvalidInputError(fixed[0], "cannot be given with --like, whose problems are fixed")
     asked = _requests(file, given) if like is None else _requests_like(like, given)
     requests, problems = _distinct(asked)
     if dry_run:
@@ -112,15 +96,17 @@ def _requests(file: str | None, flags: dict[str, Any]) -> list[dict[str, Any]]:
 
     if file is not None:
         return read_requests(read_file(file), flags)
-    if not {"input", "filter"} <= flags.keys():
-        raise InvalidInputError("tune", "give a FILE, --like, or both --input and --filter")
+    if "input" not in flags:
+        raise InvalidInputError(
+            "tune", "give a FILE, --like, or --input and the problem's other flags"
+        )
     return [flags]
 
 
 def _requests_like(environment: str, flags: dict[str, Any]) -> list[dict[str, Any]]:
     """Its problems, with the passes and effort that it tuned, so that the two compare fairly."""
-    if fixed := sorted(flags.keys() & Problem.model_fields.keys()):
-        raise InvalidInputError(fixed[0], "cannot be given with --like, whose problems are fixed")
+    from convtune.app.workloads.defaults import defaults_for
+
     requests: dict[tuple[str, str], dict[str, Any]] = {}
     offset = 0
     with connect(load_settings()) as connection:
@@ -132,7 +118,10 @@ def _requests_like(environment: str, flags: dict[str, Any]) -> list[dict[str, An
                 request = requests.setdefault((run["problem_key"], run["effort"]), fields)
                 request.setdefault("passes", []).append(run["pass"])
             offset = page["next_offset"]
-    return [request | flags for request in requests.values()]
+    flagged = (request | defaults_for(request, flags) for request in requests.values())
+    if wanted := [request for request in flagged if request["passes"]]:
+        return wanted
+    raise InvalidInputError("passes", f"no problem of {environment!r} has any of them")
 
 
 def _distinct(requests: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[str]]:
@@ -147,9 +136,3 @@ def _distinct(requests: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], lis
         first.setdefault((order.problem, frozenset(order.passes), order.limits, asked), fields)
         problems[order.problem_json] = None
     return list(first.values()), list(problems)
-
-
-def _numbers(field: str, text: str | None) -> list[Any] | str | None:
-    from convtune.app.workloads.typed_sizes import read_sizes
-
-    return None if text is None else read_sizes(field, text)

@@ -1,19 +1,19 @@
 """Reading the form that tunes a shape."""
 
 import json
+import reprlib
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import parse_qsl
 
 from convtune.app.tune_request import Mode, Order, parse_order
-from convtune.app.workloads.typed_sizes import read_sizes
+from convtune.app.typed_fields import FIELDS, TypedField, written
 from convtune.tuner.effort import Effort
 from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS
 from convtune.tuner.problem import Pass, Problem
 
-_SIZES = ("input", "filter", "stride", "padding", "dilation", "output_padding")
-_TEXTS = ("dtype", "layout", "effort", "label")
-_FIELDS = (*_SIZES, *_TEXTS, "groups", "passes")
+_TEXTS = ("effort", "label")
 _MOST_FIELDS = 64
 
 
@@ -21,14 +21,30 @@ _MOST_FIELDS = 64
 class TuneForm:
     """What was typed, kept as typed so that it can be shown again beside the errors."""
 
+    op: str
     values: dict[str, str]
     passes: list[str]
     errors: dict[str, str] = field(default_factory=dict)
     """By field; the key of one that belongs to no field is empty."""
 
+    def __post_init__(self) -> None:
+        if self.op not in OPERATIONS:
+            cause = f"{reprlib.repr(self.op)} is not one of {', '.join(OPERATIONS)}"
+            raise InvalidInputError("op", cause)
+
+    @property
+    def fields(self) -> list[TypedField]:
+        return FIELDS[self.op]
+
+    @property
+    def possible_passes(self) -> tuple[Pass, ...]:
+        return OPERATIONS[self.op].problem.passes
+
     @classmethod
-    def blank(cls) -> Self:
-        return cls({"tf32": "on", "effort": Effort.STANDARD}, list(Pass))
+    def blank(cls, op: str) -> Self:
+        form = cls(op, {"effort": Effort.STANDARD}, list(Pass))
+        form.values |= {each.name: each.default for each in form.fields if each.is_switch}
+        return form
 
     @classmethod
     def posted(cls, body: bytes) -> Self:
@@ -37,51 +53,46 @@ class TuneForm:
         except ValueError:
             raise InvalidInputError("body", "has more fields than the form") from None
         values = {name: value.strip() for name, value in pairs if value.strip()}
-        return cls(values, [value for name, value in pairs if name == "passes"])
+        passes = [value for name, value in pairs if name == "passes"]
+        return cls(values.get("op", DEFAULT_OP), values, passes)
 
     @classmethod
     def repeating(cls, problem: Problem, pass_: Pass, effort: Effort, label: str | None) -> Self:
-        fields = problem.model_dump(mode="json")
-        values = {name: ",".join(map(str, fields[name])) for name in _SIZES}
-        values["padding"] = ",".join(f"{b}+{a}" if a != b else f"{a}" for b, a in problem.padding)
-        values |= {name: str(fields[name]) for name in ("groups", "dtype", "layout")}
-        values |= {name: "on" for name in ("transposed", "tf32") if fields[name]}
-        return cls(values | {"effort": effort, "label": label or "", "force": "on"}, [pass_])
+        values = {name: written(value) for name, value in problem}
+        values |= {"effort": effort, "label": label or "", "force": "on"}
+        return cls(problem.op, values, [pass_])
 
     def order(self) -> Order | None:
         """The request, or None once `errors` says what is wrong."""
         fields: dict[str, Any] = {n: self.values[n] for n in _TEXTS if n in self.values}
-        for name in (*_SIZES, "groups"):
+        for each in self.fields:
             try:
-                fields |= self._sizes(name)
+                fields |= self._read(each)
             except InvalidInputError as error:
-                self.blame(name, error.cause)
+                self.blame(each.name, error.cause)
         if not self.passes:
             self.blame("passes", "choose at least one")
         if self.errors:
             return None
-        fields |= {name: name in self.values for name in ("transposed", "tf32")}
         mode = Mode.FORCE if "force" in self.values else Mode.AUTO
+        fields |= {"op": self.op, "passes": self.passes, "mode": mode, "wait_s": 0}
         try:
-            return parse_order(
-                json.dumps({**fields, "passes": self.passes, "mode": mode, "wait_s": 0}).encode()
-            )
+            return parse_order(json.dumps(fields).encode())
         except InvalidInputError as error:
             self.blame(error.field, error.cause)
             return None
 
     def blame(self, api_field: str, cause: str) -> None:
         name = api_field.partition(".")[0]
-        if name in _FIELDS:
+        if name in (*_TEXTS, "passes", *(each.name for each in self.fields if not each.is_switch)):
             self.errors[name] = cause
         else:
             self.errors[""] = f"{api_field}: {cause}"
 
-    def _sizes(self, name: str) -> dict[str, Any]:
-        text = self.values.get(name)
-        if text is None:
-            if name in ("input", "filter"):
-                raise InvalidInputError(name, "is required")
-            return {}
-        sizes = read_sizes(name, text)
-        return {name: sizes[0] if name == "groups" and len(sizes) == 1 else sizes}
+    def _read(self, each: TypedField) -> dict[str, Any]:
+        text = self.values.get(each.name)
+        if each.is_switch:
+            return {each.name: text is not None}
+        if text is None and each.info.is_required():
+            raise InvalidInputError(each.name, "is required")
+        return {} if text is None else {each.name: each.read(text)}

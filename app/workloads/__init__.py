@@ -1,14 +1,18 @@
 """Reading requests from a file, whose format is told from its content."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from convtune.app.workloads.cudnn.log import is_cudnn_log, read_cudnn_log
+from convtune.app.workloads.defaults import defaults_for
 from convtune.app.workloads.encoding import to_text, wide_to_utf8
 from convtune.app.workloads.entry import Entry
 from convtune.app.workloads.json_requests import is_json, read_json
 from convtune.app.workloads.table.reader import read_table
 from convtune.tuner.errors import InvalidInputError
+
+_log = logging.getLogger(__name__)
 
 
 def read_requests(data: bytes, defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -17,9 +21,20 @@ def read_requests(data: bytes, defaults: Mapping[str, Any]) -> list[dict[str, An
     Raises InvalidInputError, whose field names the line. Whatever is left out of the file's
     content is logged as a warning.
     """
-    requests = [entry.checked(defaults) for entry in _entries(wide_to_utf8(data), defaults)]
+    requests, unused = [], set(defaults)
+    for entry in _entries(wide_to_utf8(data), defaults):
+        own = defaults_for(entry.fields, defaults)
+        if own.get("passes") == [] and "passes" not in entry.fields:
+            _log.warning("%s: left out, as it has none of the passes asked for", entry.place)
+            continue
+        requests.append(entry.checked(own))
+        unused -= own.keys()
     if not requests:
         raise InvalidInputError("file", "holds no requests")
+    if unused:
+        _log.warning(
+            "not used, as no operation in the file has them: %s", ", ".join(sorted(unused))
+        )
     return requests
 
 

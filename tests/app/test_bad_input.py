@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from convtune.app.tune_request import TuneRequest
+from convtune.app.tune_request import REQUESTS
 from convtune.db.history import RunQuery
 from tests.app.helpers import FORWARD, fault
 
@@ -91,10 +91,11 @@ ANY_JSON = st.recursive(
 )
 
 
+FIELD_NAMES = sorted({name for request in REQUESTS.values() for name in request.model_fields})
+
+
 @settings(max_examples=200)
-@given(
-    fields=st.dictionaries(st.sampled_from(list(TuneRequest.model_fields)), ANY_JSON, max_size=2)
-)
+@given(fields=st.dictionaries(st.sampled_from(FIELD_NAMES), ANY_JSON, max_size=2))
 def test_no_body_gets_a_500(client, fields):
     content = body(**{"mode": "lookup", **fields})
     assert client.post("/v1/tune", content=content).status_code in (404, 409, 422)

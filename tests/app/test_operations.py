@@ -43,7 +43,7 @@ def test_metrics_count_what_happened(client, tuner, monkeypatch):
         ("convtune_hits_total",): 3,
         ("convtune_misses_total",): 3,
         ("convtune_wrong_results_total",): 2,
-        ("convtune_tuning_seconds_sum", "false", "standard"): 1.5,
+        ("convtune_tuning_seconds_sum", "false", "standard", "conv"): 1.5,
         ("convtune_worker_restarts_total", "cpu"): 5,
         ("convtune_jobs", cpu, "running"): 1,
         ("convtune_jobs", cpu, "queued"): 2,

@@ -2,16 +2,20 @@
 
 import json
 import shlex
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 
 from convtune.app.dashboard.candidates import sort_out
 from convtune.app.dashboard.charts import time_against_workspace, time_over_runs
-from convtune.app.dashboard.site import Site
+from convtune.app.dashboard.site import Site, given
 from convtune.app.errors import ApiError
 from convtune.app.policy import Pinned
 from convtune.db.history import MAX_ID, RunFilter, RunSummary
+from convtune.db.run_columns import Rows
 from convtune.db.run_search import matching, ordered
+from convtune.tuner.geometry import Geometry
+from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.results import Run
 from convtune.tuner.rules import Rules
 from convtune.tuner.selection import Limits, select
@@ -28,7 +32,8 @@ def router(site: Site) -> APIRouter:
         run = site.service.store.runs.whole(summary.id)
         if run is None:
             raise ApiError(404, "id", f"run {summary.id} has been pruned")
-        of_key, runs_of_key, current_ids = _relatives(site, summary)
+        asker = _asker(site, summary, given(request).get("via"))
+        of_key, runs_of_key, current_ids = _relatives(site, summary, asker.problem)
         relatives = site.history.summaries([*of_key, *current_ids])
         over_time = [relatives[other] for other in of_key if other in relatives]
         candidates = sort_out(run, summary.winner_name)
@@ -36,10 +41,15 @@ def router(site: Site) -> APIRouter:
         plain = select(run, Limits(), Rules())
         rules = site.service.rules()
         pin, pin_ruled_out = _pin(site, summary, rules)
+        task = run.problem.task(run.pass_)
         return site.render(
             "run.html",
             summary=summary,
             run=run,
+            asker=asker,
+            tensor_bytes=task.tensor_bytes,
+            # Every other task is bound by memory, so its arithmetic says nothing.
+            flops=2 * task.macs if isinstance(task, Geometry) else None,
             candidates=candidates,
             plain=plain,
             deterministic=select(run, Limits(deterministic=True), Rules()).best,
@@ -48,7 +58,7 @@ def router(site: Site) -> APIRouter:
             pin=pin,
             pin_ruled_out=pin_ruled_out,
             scatter=time_against_workspace(run, candidates.winner),
-            passes={relatives[i].pass_: i for i in current_ids if i in relatives},
+            passes={relatives[i].pass_: relatives[i] for i in current_ids if i in relatives},
             over_time=over_time,
             runs_of_key=runs_of_key,
             trend=time_over_runs(over_time[::-1], summary.id),
@@ -66,14 +76,28 @@ def find_run(site: Site, run_id: str) -> RunSummary:
     raise ApiError(404, "id", f"there is no run {run_id[:40]}")
 
 
-def _relatives(site: Site, run: RunSummary) -> tuple[list[int], int, list[int]]:
-    """The key's newest runs, how many it has in all, and the current run of each pass."""
+def _asker(site: Site, run: RunSummary, via: str | None) -> RunSummary:
+    """The run that led here, if its problem shares this run. Otherwise this run itself."""
+    if via is not None:
+        with suppress(ApiError):
+            other = find_run(site, via)
+            shares = other.problem.for_pass(run.pass_) == run.problem
+            if shares and other.environment.id == run.environment.id:
+                return other
+    return run
+
+
+def _relatives(site: Site, run: RunSummary, asked: Problem) -> tuple[list[int], int, list[int]]:
+    """The key's newest runs, how many it has in all, and the current run of each pass asked."""
     with site.index.read() as columns:
-        problem = RunFilter(environment=run.environment.id, problem_key=run.problem_key)
-        rows = matching(columns, problem)
-        own = rows[columns.holding("pass", run.pass_)[rows]]
+        of_pass: dict[Pass, Rows] = {}
+        for key, (_, passes) in asked.shares(asked.passes).items():
+            rows = matching(columns, RunFilter(environment=run.environment.id, problem_key=key))
+            of_pass |= {pass_: rows[columns.holding("pass", pass_)[rows]] for pass_ in passes}
+        own = of_pass[run.pass_]
         newest = ordered(columns, own, "started_at", descending=True, limit=_RUNS_OF_KEY)
-        return columns.ids(newest), len(own), columns.ids(rows[columns["current"][rows]])
+        current = (rows[columns["current"][rows]] for rows in of_pass.values())
+        return columns.ids(newest), len(own), [i for rows in current for i in columns.ids(rows)]
 
 
 def _pin(site: Site, run: RunSummary, rules: Rules) -> tuple[Pinned | None, bool]:

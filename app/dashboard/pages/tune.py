@@ -10,24 +10,21 @@ from convtune.app.errors import ApiError, fault_of
 from convtune.client.answers import Answer
 from convtune.tuner.effort import Effort
 from convtune.tuner.errors import ConvtuneError
-from convtune.tuner.problem import Pass
-from convtune.tuner.spelling import DType, Layout
-
-_CHOICES = {"dtype": DType, "layout": Layout, "effort": Effort, "passes": Pass}
+from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS
 
 
 def router(site: Site) -> APIRouter:
     routes = site.router()
 
     def show(form: TuneForm, status: int = 200) -> Response:
-        return site.render("tune.html", status, form=form, choices=_CHOICES)
+        return site.render("tune.html", status, form=form, operations=OPERATIONS, efforts=Effort)
 
     @routes.get("/tune")
     def blank_form(request: Request) -> Response:
         if run_id := given(request).get("run"):
             run = find_run(site, run_id)
             return show(TuneForm.repeating(run.problem, run.pass_, run.effort, run.label))
-        return show(TuneForm.blank())
+        return show(TuneForm.blank(given(request).get("op", DEFAULT_OP)))
 
     @routes.post("/tune")
     async def submit(request: Request) -> Response:

@@ -12,6 +12,12 @@ from convtune.app.workloads.cudnn.convolution import (
     UnreadableError,
     operation_name,
 )
+from convtune.app.workloads.cudnn.fusion import (
+    POINTWISE,
+    Pointwise,
+    with_classic_epilogue,
+    with_epilogue,
+)
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import Layout
 from convtune.tuner.task import dense_strides
@@ -49,6 +55,12 @@ class _Argument:
     def has(self, name: str, value: str) -> bool:
         return any((part.name, part.value) == (name, value) for part in self.parts)
 
+    def holds(self, name: str) -> bool:
+        return any(part.name == name for part in self.parts)
+
+    def number(self, name: str) -> float:
+        return float(self.part(name).value)
+
     def numbers(self, name: str) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"-?\d+", self.part(name).value)))
 
@@ -61,19 +73,44 @@ class _Argument:
 def read_call(function: str, arguments: str) -> Graph:
     """Raises UnreadableError."""
     call = _tree(arguments)
+    if function == _FUSED_CALL:
+        return _fused_call(call)
     if function in _CLASSIC_CALLS:
-        others = ["bias", "activation"] if function == _FUSED_CALL else []
-        return Graph([_convolution(_CLASSIC_CALLS[function], call)], others)
+        return Graph([_convolution(_CLASSIC_CALLS[function], call)], [])
     operations = [argument for argument in call.walk() if argument.name == "operation"]
     if not operations:
         raise UnreadableError("it does not show its graph, as cuDNN 9 does")
-    return Graph(
+    plain = Graph(
         [
             _convolution(OPERATIONS[each.kind], each)
             for each in operations
             if each.kind in OPERATIONS
         ],
         [operation_name(each.kind) for each in operations if each.kind not in OPERATIONS],
+    )
+    return with_epilogue(plain, (_pointwise(each) for each in operations if each.kind == POINTWISE))
+
+
+def _fused_call(call: _Argument) -> Graph:
+    plain = [_convolution(Pass.FORWARD, call)]
+    if (call.number("alpha1"), call.number("alpha2")) != (1, 0):
+        return Graph(plain, ["a scale or side input", "bias", "activation"])
+    activation = call.part("activationDesc")
+    mode, ceiling = activation.part("mode").value, activation.number("coef")
+    return with_classic_epilogue(Graph(plain, ["bias", mode]), mode, ceiling)
+
+
+def _pointwise(operation: _Argument) -> Pointwise:
+    settings = operation.part("pwDesc")
+    clips = ("ReluLowerClip", "ReluLowerClipSlope", "ReluUpperClip")
+    return Pointwise(
+        settings.part("mode").value,
+        x=_tensor(operation.part("xDesc")),
+        b=_tensor(operation.part("bDesc")) if operation.holds("bDesc") else None,
+        y=_tensor(operation.part("yDesc")),
+        x_scale=operation.number("alpha1"),
+        b_scale=operation.number("alpha2"),
+        relu=tuple(settings.number(name) for name in clips if settings.holds(name)),
     )
 
 
@@ -110,7 +147,9 @@ def _convolution(direction: Pass, operation: _Argument) -> Convolution:
 def _tensor(tensor: _Argument) -> Tensor:
     data_type, shape = tensor.part("type", "dataType").value, tensor.numbers("dimA")
     if tensor.kind != "cudnnFilterDescriptor_t":
-        return Tensor(data_type, shape, tensor.numbers("strideA"), tensor.has("isVirtual", "true"))
+        name = tensor.part("uid").value if tensor.holds("uid") else ""
+        is_virtual = tensor.has("isVirtual", "true")
+        return Tensor(data_type, shape, tensor.numbers("strideA"), is_virtual, name)
     order = tensor.part("format").value
     if order not in _FILTER_FORMATS:
         raise UnreadableError(f"a filter in {order} cannot be tuned")

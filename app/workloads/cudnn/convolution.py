@@ -1,9 +1,10 @@
 """A convolution in cuDNN's terms, and the problem that it is in ours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType, Layout
 from convtune.tuner.task import dense_strides
@@ -31,6 +32,8 @@ class Tensor:
     strides: tuple[int, ...]
     is_virtual: bool = False
     """An intermediate of a fused graph, whose type and strides describe no memory."""
+    name: str = ""
+    """Unique within a graph."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,14 @@ class Convolution:
     dilation: Sequence[int]
     mode: str
     forbids_tf32: bool = False
+    epilogue: Epilogue = field(default_factory=Epilogue)
 
     def fields(self) -> dict[str, Any]:
         """Raises UnreadableError for a convolution that no problem describes."""
         tensors = (self.x, self.w, self.y)
         stored = [tensor for tensor in tensors if not tensor.is_virtual] or [self.w]
         return {
+            "op": "conv",
             "input": list(self.x.shape),
             "filter": list(self.w.shape),
             "output": list(self.y.shape),
@@ -65,6 +70,8 @@ class Convolution:
             "dtype": str(_dtype(stored)),
             "layout": str(_layout(stored)),
             **({"tf32": False} if self.forbids_tf32 else {}),
+            # A framework may add its bias out of cuDNN's sight, so a flag may still give one.
+            **(asdict(self.epilogue) if self.epilogue else {}),
         }
 
 
@@ -72,7 +79,7 @@ class Convolution:
 class Graph:
     convolutions: list[Convolution]
     others: list[str]
-    """The names of its other operations."""
+    """The names of its other operations, which no problem includes."""
 
 
 def operation_name(descriptor: str) -> str:

@@ -11,6 +11,7 @@ from convtune.app.workloads.cudnn.convolution import (
     Tensor,
     operation_name,
 )
+from convtune.app.workloads.cudnn.fusion import POINTWISE, Pointwise, with_epilogue
 
 
 def read_graph(text: str) -> Graph:
@@ -18,9 +19,24 @@ def read_graph(text: str) -> Graph:
     graph = json.JSONDecoder().raw_decode(text)[0]["operationGraph"]
     tensors = {tensor["name"]: tensor for tensor in graph["tensors"]}
     kinds = [str(node["operation"]) for node in graph["nodes"]]
-    return Graph(
+    plain = Graph(
         [_convolution(node, tensors) for node in graph["nodes"] if node["operation"] in OPERATIONS],
         [operation_name(kind) for kind in kinds if kind not in OPERATIONS],
+    )
+    steps = (_pointwise(node, tensors) for node in graph["nodes"] if node["operation"] == POINTWISE)
+    return with_epilogue(plain, steps)
+
+
+def _pointwise(node: Mapping[str, Any], tensors: Mapping[str, Any]) -> Pointwise:
+    clips = ("lowerClip", "lowerClipSlope", "upperClip")
+    return Pointwise(
+        node["pointwiseMode"],
+        x=_tensor(tensors[node["X"]]),
+        b=_tensor(tensors[node["B"]]) if "B" in node else None,
+        y=_tensor(tensors[node["Y"]]),
+        x_scale=node["alpha1"],
+        b_scale=node["alpha2"],
+        relu=tuple(float(node[name]) for name in clips if name in node),
     )
 
 
@@ -41,5 +57,9 @@ def _convolution(node: Mapping[str, Any], tensors: Mapping[str, Any]) -> Convolu
 
 def _tensor(tensor: Mapping[str, Any]) -> Tensor:
     return Tensor(
-        tensor["dataType"], tuple(tensor["dim"]), tuple(tensor["stride"]), tensor["isVirtual"]
+        tensor["dataType"],
+        tuple(tensor["dim"]),
+        tuple(tensor["stride"]),
+        tensor["isVirtual"],
+        tensor["name"],
     )

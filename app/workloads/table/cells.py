@@ -16,6 +16,8 @@ _BETWEEN_NUMBERS = re.compile(r" ?[,;x\u00d7*] ?| ", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]+[!?]|N/A|#{2,}(?=$|[,;\t]))")
 _MOST_DIGITS = 40
 
+ONLY_CONVOLUTIONS = "A table holds only convolutions; write other operations as JSON"
+
 _YES = {"true", "yes", "y", "t", "1", "on"}
 _NO = {"false", "no", "n", "f", "0", "off"}
 _PASSES = {
@@ -125,10 +127,17 @@ def operation(text: str) -> tuple[bool, int | None]:
     )
     if not kind:
         raise ValueError(
-            f"{reprlib.repr(text)} is not a convolution such as conv, Conv2d or ConvTranspose2d"
+            f"{reprlib.repr(text)} is not a convolution such as conv, Conv2d or ConvTranspose2d."
+            f" {ONLY_CONVOLUTIONS}"
         )
     axes = kind[2] or kind[4]
     return bool(kind[1] or kind[3]), int(axes[0]) if axes else None
+
+
+def activation(text: str) -> str:
+    """`ReLU`, `nn.ReLU(inplace=True)`, or Keras's `linear` for none. A request checks the name."""
+    name = re.sub(r"\((inplace ?= ?\w+)?\)$", "", text)
+    return "none" if name.lower().rpartition(".")[2] in ("linear", "identity") else name
 
 
 def zeros_only(text: str) -> str:

@@ -48,7 +48,10 @@ _PLAIN: dict[str, tuple[Callable[[str], Any], str]] = {
     "tf32": (cells.flag, "tf32 allow_tf32"),
     "layout": (str, "layout format data_format memory_format tensor_format"),
     "bias": (cells.flag, "bias use_bias has_bias"),
-    "activation": (str, "activation"),
+    "activation": (
+        cells.activation,
+        "activation act activation_fn activation_function nonlinearity",
+    ),
     "passes": (cells.passes, "pass passes direction"),
     "deterministic": (cells.flag, "deterministic"),
     "max_workspace_bytes": (cells.whole, "max_workspace_bytes"),

@@ -12,6 +12,7 @@ from convtune.app.workloads.table import cells
 from convtune.app.workloads.table.columns import Meaning, is_remark, known_names, meaning_of
 from convtune.app.workloads.table.splitting import DELIMITERS, split_rows
 from convtune.tuner.errors import InvalidInputError
+from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +81,8 @@ def read_header(line: int, row: Sequence[str]) -> list[Column]:
         if fault := _fault(column, columns):
             raise InvalidInputError(f"line {line}, {column}", fault)
     if lacking := _lacking(_meanings(row)):
-        raise InvalidInputError(f"line {line}", f"the header has no column for {lacking}")
+        hint = f". {cells.ONLY_CONVOLUTIONS}" if Meaning("op") in _meanings(row) else ""
+        raise InvalidInputError(f"line {line}", f"the header has no column for {lacking}{hint}")
     if unused := [column.heading for column in columns if column.heading and not column.meaning]:
         _log.warning("line %d: not used, as measurements or notes: %s", line, ", ".join(unused))
     return columns
@@ -134,6 +136,9 @@ def _fault(column: Column, columns: Sequence[Column]) -> str | None:
 
 
 def _unknown(heading: str) -> str:
+    for op, kind in OPERATIONS.items():
+        if op != DEFAULT_OP and heading.lower() in kind.spec.model_fields:
+            return f"is a field of {op}. {cells.ONLY_CONVOLUTIONS}"
     close = difflib.get_close_matches(heading.lower(), known_names(), n=1, cutoff=0.75)
     guess = f"Did you mean {close[0]}? " if close else ""
     return (

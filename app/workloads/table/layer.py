@@ -24,6 +24,11 @@ _SOURCES = {
 }
 
 
+def _is_blank(meaning: Meaning, text: str) -> bool:
+    # As an activation, "none" is a value, which a flag must not replace.
+    return text.lower() in _BLANKS and (meaning.quantity, text.lower()) != ("activation", "none")
+
+
 class Layer:
     def __init__(self, line: int, row: Mapping[Column, str], defaults: Mapping[str, Any]) -> None:
         self._place = f"line {line}"
@@ -34,7 +39,7 @@ class Layer:
         for column, text in row.items():
             if column.meaning == Meaning("label"):
                 self._labels += [text] if text else []
-            elif column.meaning and text.lower() not in _BLANKS:
+            elif column.meaning and not _is_blank(column.meaning, text):
                 try:
                     self._values[column.meaning] = parser_of(column.meaning)(text)
                 except ValueError as error:

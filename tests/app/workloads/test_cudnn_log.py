@@ -1,6 +1,6 @@
 """The logs are verbatim excerpts from cuDNN 9.19.
 
-pytorch.log and jax.log were recorded on an H100. classic.log and uneven_and_fused.log were
+pytorch.log and jax.log were recorded on an H100. The others were
 recorded from direct calls on a machine without a GPU, where cuDNN logs a call but cannot run it.
 """
 
@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from convtune.tuner.errors import InvalidInputError
 from tests.app.workloads.reading import described, orders, read, refusal
 
-PYTORCH, JAX, CLASSIC, UNEVEN_AND_FUSED = (
+PYTORCH, JAX, CLASSIC, UNEVEN_AND_FUSED, BIAS_RELU6 = (
     (Path(__file__).parent / "logs" / f"{name}.log").read_text()
-    for name in ("pytorch", "jax", "classic", "uneven_and_fused")
+    for name in ("pytorch", "jax", "classic", "uneven_and_fused", "bias_relu6")
 )
 ALL_PASSES = "forward backward_data backward_filter"
 JAX_PASSES = {
@@ -25,7 +25,9 @@ JAX_PASSES = {
     # XLA ran the data gradient as a forward convolution.
     "8x32x30x30 * 16x32x3x3 bfloat16 channels_last": "forward",
 }
-UNEVEN = "8x16x28x28 * 32x16x3x5 padding 0+1,1+2 stride 2 float16 channels_last"
+UNEVEN = "8x16x28x28 * 32x16x3x5 padding 0+1,1+2 stride 2 {}float16 channels_last"
+LAYER = "8x16x28x28 * 32x16x3x3 padding 1 {}bfloat16 channels_last"
+CLASSIC_LAYER = "4x16x14x14 * 32x8x3x3 padding 1 groups 2 {}float32 no-tf32 channels_last"
 
 
 def passes_by_problem(log, **defaults):
@@ -36,6 +38,17 @@ def passes_by_problem(log, **defaults):
 
 def json_lines(log):
     return "".join(line for line in log.splitlines(keepends=True) if "type=json" in line)
+
+
+def run(log):
+    return log.replace("DestroyDescriptor", "Execute")
+
+
+def changed(log, changes):
+    for old, new in changes.items():
+        log, count = re.subn(old, new, log)
+        assert count, old
+    return log
 
 
 def test_pytorch_gives_the_passes_that_ran_and_not_those_only_built(caplog):
@@ -68,19 +81,58 @@ def test_jax(log, caplog):
 
 def test_classic_calls(caplog):
     assert passes_by_problem(CLASSIC) == {
-        "4x16x14x14 * 32x8x3x3 padding 1 groups 2 float32 no-tf32 channels_last": ALL_PASSES
+        CLASSIC_LAYER.format(""): ALL_PASSES,
+        CLASSIC_LAYER.format("bias sigmoid "): "forward",
     }
-    assert "fused with bias, activation; it is tuned alone" in caplog.text
+    assert caplog.messages == []
 
 
 @pytest.mark.parametrize(
-    "log",
-    [json_lines(UNEVEN_AND_FUSED), UNEVEN_AND_FUSED.replace("DestroyDescriptor", "Execute")],
+    ("changes", "epilogue"),
+    [
+        ({"SIGMOID": "IDENTITY"}, "bias "),
+        ({"SIGMOID": "CLIPPED_RELU", "1.13871e-313": "6"}, "bias relu6 "),
+        ({"SIGMOID": "CLIPPED_RELU", "1.13871e-313": "20"}, ""),
+        ({"SIGMOID": "ELU"}, ""),
+        ({"alpha2: type=CUDNN_DATA_FLOAT; val=0": "alpha2: type=CUDNN_DATA_FLOAT; val=1"}, ""),
+    ],
+)
+def test_a_classic_epilogue_is_kept_only_if_it_is_one_of_ours(changes, epilogue, caplog):
+    assert described(changed(CLASSIC, changes))[-1] == CLASSIC_LAYER.format(epilogue)
+    assert ("it is tuned alone" in caplog.text) == (not epilogue)
+
+
+@pytest.mark.parametrize(
+    ("log", "epilogues"),
+    [(json_lines(UNEVEN_AND_FUSED), ["", "relu "]), (run(UNEVEN_AND_FUSED), ["relu "])],
     ids=["built", "run"],
 )
-def test_uneven_padding_and_the_convolution_of_a_fused_graph(log, caplog):
-    assert passes_by_problem(log) == {UNEVEN: "forward"}
-    assert "fused with pointwise" in caplog.text
+def test_uneven_padding_and_the_convolution_of_a_fused_graph(log, epilogues, caplog):
+    assert passes_by_problem(log) == {UNEVEN.format(each): "forward" for each in epilogues}
+    assert "fused with" not in caplog.text
+
+
+@pytest.mark.parametrize("form", [json_lines, run])
+@pytest.mark.parametrize(
+    ("changes", "epilogue"),
+    [
+        ({}, "bias relu6 "),
+        ({"RELU_FWD": "TANH_FWD"}, "bias tanh "),
+        ({r'(alpha2":|alpha2: type=double; val=)1': r"\g<1>0"}, "relu6 "),
+        ({r'(alpha1":|alpha1: type=double; val=)1': r"\g<1>2"}, ""),
+        ({r'(upperClip":|UpperClip: type=double; val=)6': r"\g<1>5"}, ""),
+        ({r'(Slope":|Slope: type=double; val=)0': r"\g<1>1"}, ""),
+        ({"RELU_FWD": "GELU_FWD"}, ""),
+        ({"POINTWISE_ADD": "POINTWISE_MUL"}, ""),
+        ({r"\[1,32,1,1\]": "[8,32,28,28]"}, ""),
+        ({"pwDesc|pointwiseMode": "unknown"}, ""),
+    ],
+)
+def test_a_graphs_epilogue_is_kept_only_if_it_is_one_of_ours(form, changes, epilogue, caplog):
+    assert passes_by_problem(form(changed(BIAS_RELU6, changes))) == {
+        LAYER.format(epilogue): "forward"
+    }
+    assert ("fused with pointwise; it is tuned alone" in caplog.text) == (not epilogue)
 
 
 def test_a_log_cut_down_to_its_json_gives_the_graphs_built(caplog):
@@ -98,7 +150,7 @@ def test_flags_change_only_what_a_log_cannot_show():
 @pytest.mark.parametrize("filter_strides", ["[15,1,5,1]", "[15,15,5,1]"])
 def test_strides_of_axes_of_size_one_do_not_decide_the_layout(filter_strides):
     depthwise = json_lines(UNEVEN_AND_FUSED).replace("[32,16,3,5]", "[32,1,3,5]")
-    (problem,) = described(depthwise.replace("[240,1,80,16]", filter_strides))
+    problem, _ = described(depthwise.replace("[240,1,80,16]", filter_strides))
     assert problem.endswith("groups 16 float16 channels_last")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from convtune.app.tune_request import TuneRequest
+from convtune.app.tune_request import REQUESTS
 from convtune.app.workloads.table.cells import squeezed
 from convtune.app.workloads.table.columns import Meaning, _names, is_remark, meaning_of
 from tests.app.workloads.reading import described, orders, read, refusal
@@ -44,6 +44,9 @@ def test_spellings_of_one_layer(table):
     [
         ("stride,padding,dilation", "2,1,2", f"{SHAPES} padding 1 stride 2 dilation 2 {PLAIN}"),
         ("u,v,dilation_h,dilation_w", "1,2,2,1", f"{SHAPES} stride 1x2 dilation 2x1 {PLAIN}"),
+        ("use_bias,activation", "TRUE,ReLU6", f"{SHAPES} bias relu6 {PLAIN}"),
+        ("bias,act", "0,nn.ReLU(inplace=True)", f"{SHAPES} relu {PLAIN}"),
+        ("bias,activation", "yes,linear", f"{SHAPES} bias {PLAIN}"),
         ("padding", "SAME", f"{SHAPES} padding 1x2 {PLAIN}"),
         ("padding", '"(1, 0)"', f"{SHAPES} padding 1x0 {PLAIN}"),
         ("padding", "((0, 1), (2, 3))", f"{SHAPES} padding 0+1,2+3 {PLAIN}"),
@@ -169,7 +172,9 @@ def test_a_row_in_a_comment_is_skipped_aloud(caplog):
         ("p,q", "16,20", "line 2, columns p, q: output", "[2, 12, 14, 16]"),
         ("d", "2", "line 1, column 8 (d)", "the depth or the dilation"),
         ("dtype", "int8", "line 2, column 8 (dtype): dtype", "'int8' is not one of"),
-        ("bias", "true", "line 2, column 8 (bias): bias", "not supported"),
+        ("activation", "gelu", "line 2, column 8 (activation): activation", "not one of none"),
+        ("op", "MaxPool2d", "line 2, column 8 (op)", "write other operations as JSON"),
+        ("window", "3", "line 1, column 8 (window)", "is a field of pool. A table holds only"),
         ("transposed", "maybe", "line 2, column 8 (transposed)", "neither true nor false"),
         ("op,transposed", "Conv2d,1", "line 2, column 9 (transposed)", "contradicts column 8"),
         ("op", "Conv3d", "line 2, column 8 (op)", "has 3 spatial axes"),
@@ -214,6 +219,11 @@ def test_a_wrong_flag_is_not_blamed_on_the_file():
     assert "dtype (from the command line)" in refusal(f"{HEADER}\n{ROW}", dtype="int8")
 
 
+def test_a_flag_fills_an_empty_activation_but_not_none():
+    table = f"{HEADER},activation\n{ROW},None\n{ROW},\n"
+    assert described(table, activation="relu") == [f"{SHAPES} {PLAIN}", f"{SHAPES} relu {PLAIN}"]
+
+
 def test_no_name_has_two_meanings():
     meanings = {}
     for name, meaning in _names():
@@ -221,5 +231,5 @@ def test_no_name_has_two_meanings():
 
 
 def test_every_field_of_a_request_is_a_column_or_is_refused():
-    for name in TuneRequest.model_fields:
+    for name in REQUESTS["conv"].model_fields:
         assert meaning_of(name) == Meaning(name) or not (meaning_of(name) or is_remark(name))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from convtune.tuner.errors import InvalidInputError
@@ -22,3 +23,11 @@ def read_sizes(field: str, text: str) -> list[Any] | str:
     except (ValueError, RecursionError):
         cause = f"{text[:60]!r} is not numbers separated by commas"
         raise InvalidInputError(field, cause) from None
+
+
+def written_sizes(sizes: Sequence[int | Sequence[int]]) -> str:
+    """Sizes, or [before, after] pairs, as `read_sizes` takes them."""
+    return ",".join(
+        str(size) if isinstance(size, int) else "+".join(map(str, dict.fromkeys(size)))
+        for size in sizes
+    )

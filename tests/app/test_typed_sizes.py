@@ -1,6 +1,6 @@
 import pytest
 
-from convtune.app.workloads.typed_sizes import read_sizes
+from convtune.app.typed_sizes import read_sizes
 from convtune.tuner.errors import InvalidInputError
 
 

@@ -47,6 +47,15 @@ def faults_of(row: Row) -> list[str]:
     return [*row["errors"], *(f"{name}: the output differs from PyTorch's" for name in wrong)]
 
 
+def fault_lines(rows: list[Row]) -> list[str]:
+    return [f"{row['case']}: {fault}" for row in rows for fault in faults_of(row)]
+
+
+def contention_lines(rows: list[Row]) -> list[str]:
+    contended = sum(t["contended"] for row in rows for t in row["tunings"].values())
+    return [f"{contended} tunings were made on a busy GPU."] if contended else []
+
+
 def table(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     rows = [header, ["---"] * len(header), *lines]
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
@@ -124,15 +133,14 @@ def _by_layer(rows: list[Row], tuning: str) -> str:
 
 
 def report(rows: list[Row]) -> str:
-    parts = [f"{row['case']}: {fault}" for row in rows for fault in faults_of(row)]
+    parts = fault_lines(rows)
     tunings = list(dict.fromkeys(name for row in rows for name in row["tunings"]))
     if not tunings:
         return "\n\n".join(parts) or "No results."
     header = ["Tuning", "Right", "Speed", "By total time", "Worst, allowing 1 us"]
     header += ["Median tuning", "Longest", "Total"]
     parts.append(table(header, (_summary(rows, tuning) for tuning in tunings)))
-    if contended := sum(t["contended"] for row in rows for t in row["tunings"].values()):
-        parts.append(f"{contended} tunings were made on a busy GPU.")
+    parts += contention_lines(rows)
     if timed := [row for row in rows if row["us"]]:
         parts.append(f"PyTorch's warm-up: {sum(row['warmup_s'] for row in timed):.1f} s.")
     twice = ("standard", "again")

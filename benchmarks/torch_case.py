@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 import convtune
+from benchmarks.operation_peers import empty, peer_of
 from benchmarks.timing import time_by_turns
-from convtune.tuner.geometry import OPERANDS
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.spelling import DType
-from convtune.tuner.task import dense_strides
 
 # The root-mean-square difference that two right answers may show, each with its own rounding.
 _RMS_LIMITS = {
@@ -27,33 +26,15 @@ _CHUNK = 2**27
 
 class TorchCase:
     def __init__(self, problem: Problem, pass_: Pass) -> None:
-        if any(before != after for before, after in problem.padding):
-            raise ValueError("PyTorch has no uneven padding to compare with")
         self.problem, self.pass_ = problem, pass_
-        self._x, self._w, self._dy = (self._empty(name).normal_() for name in ("x", "w", "y"))
-        # Keeps sums over a whole batch within float16's range.
-        self._dy *= 0.01
-
-    def pytorch(self) -> torch.Tensor:
-        p = self.problem
-        torch.backends.cudnn.allow_tf32 = p.tf32
-        padding = [before for before, _ in p.padding]
-        layer = (p.stride, padding, p.dilation, p.transposed, p.output_padding, p.groups)
-        if self.pass_ is Pass.FORWARD:
-            return torch.convolution(self._x, self._w, None, *layer)
-        wanted = [self.pass_ is Pass.BACKWARD_DATA, self.pass_ is Pass.BACKWARD_FILTER, False]
-        gradients = torch.ops.aten.convolution_backward(
-            self._dy, self._x, self._w, None, *layer, wanted
-        )
-        return gradients[wanted.index(True)]
+        self._inputs, self.pytorch = peer_of(problem, pass_)
 
     def convtune(self, algorithm: Any) -> Callable[[], torch.Tensor]:
         launch = convtune.load(self.problem, self.pass_, algorithm)
-        first, second, written = OPERANDS[self.pass_]
-        inputs = {"x": self._x, "w": self._w, "dy": self._dy}
-        out = self._empty(written).fill_(math.nan)
-        buffers = {first: inputs[first], second: inputs[second], written: out}
-        workspace = torch.empty(launch.workspace_bytes, dtype=torch.uint8, device="cuda")
+        *read, written = self.problem.operands(self.pass_)
+        out = empty(self.problem, self.problem.task(self.pass_).output.shape).fill_(math.nan)
+        buffers = {name: self._inputs[name] for name in read} | {written: out}
+        workspace = out.new_empty(launch.workspace_bytes, dtype=torch.uint8)
 
         def run() -> torch.Tensor:
             launch(**buffers, workspace=workspace)
@@ -72,12 +53,6 @@ class TorchCase:
         rms = math.sqrt(values / ours.numel())
         ratios = (math.sqrt(errors / values), worst / rms / _WORST_OVER_RMS_LIMIT)
         return max(ratios) / _RMS_LIMITS[self.problem.dtype]
-
-    def _empty(self, operand: str) -> torch.Tensor:
-        shape = self.problem.shape_of(operand)
-        strides = dense_strides(shape, self.problem.layout)
-        dtype = getattr(torch, self.problem.dtype.value)
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
 
 def compare_with_pytorch(

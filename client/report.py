@@ -72,11 +72,10 @@ class Report:
             f"Steps: {self.steps:,}."
         )
         if (more_us := self.channels_last_saves_us_per_step) is not None:
+            more = f"about {more_us / 1000:.2f} ms more a step" if more_us > 0 else "nothing more"
             lines.append(
-                f"Channels last would save about {more_us / 1000:.2f} ms more a step in these "
-                "convolutions alone: see memory_format=torch.channels_last."
-                if more_us > 0
-                else "Channels last would save nothing in these convolutions."
+                f"Channels last would save {more} in these layers. It often saves far more in "
+                "others, such as batch normalisation: try memory_format=torch.channels_last."
             )
         if self.removed:
             lines.append(f"The hook is out: {self.removed}.")

@@ -76,7 +76,7 @@ def report() -> Report:
 
 
 def disable() -> None:
-    """Give PyTorch its own convolutions back. Call it while none is running."""
+    """Give PyTorch its own kernels back. Call it while none is running."""
     if _session:
         _session.close("convtune.disable was called")
 

@@ -3,6 +3,8 @@
 Other threads only fill futures. Slots change on the thread that calls these methods.
 """
 
+from collections import defaultdict
+
 import torch
 
 from convtune.client.interrupts import reraise_if_signalled
@@ -16,6 +18,7 @@ from convtune.client.pytorch.runner import Runner, writes_as
 from convtune.client.pytorch.sites import MOST_WANTED, Slot
 from convtune.client.pytorch.sources import Sources
 from convtune.client.pytorch.trial import try_winner
+from convtune.client.pytorch.workspaces import Workspaces
 from convtune.client.verdicts import Verdict, Verdicts
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Plan
@@ -33,6 +36,7 @@ class Adoption:
         self._warnings = warnings
         self._verdicts = Verdicts(f"torch-{torch.__version__}", warnings)
         self._loaders: dict[int, Loader] = {}
+        self._workspaces: dict[int, Workspaces] = defaultdict(Workspaces)
         self._open: dict[Slot, None] = {}
         """The slots that await an answer, a load or a trial, in the order they came."""
         self._asked: list[Slot] = []
@@ -138,7 +142,7 @@ class Adoption:
 
     def _recall(self, slot: Slot) -> None:
         verdicts = self._remembered(slot)
-        if own := verdicts.get(slot.call.signature(slot.pass_)):
+        if own := verdicts.get(slot.signature):
             self._offer(slot, own.algorithm)
             # The backward passes can load while the forward one runs.
             for verdict in verdicts.values():
@@ -146,7 +150,7 @@ class Adoption:
                     self._loader(slot).load(slot.problem, verdict.pass_, verdict.algorithm)
 
     def _offer(self, slot: Slot, algorithm: Algorithm) -> None:
-        verdict = self._remembered(slot).get(slot.call.signature(slot.pass_))
+        verdict = self._remembered(slot).get(slot.signature)
         holds = (
             verdict is not None
             and verdict.algorithm == algorithm
@@ -175,8 +179,9 @@ class Adoption:
         elif self._keeps_stock(slot, slot.verdict):
             slot.run_stock(_SLOWER)
         else:
-            stream = place_of(slot.call.device).stream
-            slot.runner = Runner(slot.problem, slot.pass_, plan, slot.verdict.strides, stream)
+            device, strides = slot.call.device, slot.verdict.strides
+            stream, workspaces = place_of(device).stream, self._workspaces[device]
+            slot.runner = Runner(slot.problem, slot.pass_, plan, strides, stream, workspaces)
             slot.loading = None
 
     def _try(self, slot: Slot, plan: Plan) -> Verdict | None:
@@ -184,7 +189,7 @@ class Adoption:
         verdict = try_winner(slot, slot.algorithm, plan, self._override, timed=self._is_timed(slot))
         if verdict:
             here = place_of(slot.call.device).environment
-            self._verdicts.keep(here, slot.problem, slot.call.signature(slot.pass_), verdict)
+            self._verdicts.keep(here, slot.problem, slot.signature, verdict)
         return verdict
 
     def _loader(self, slot: Slot) -> Loader:

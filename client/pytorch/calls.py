@@ -1,22 +1,32 @@
-"""A call of either kernel as plain data, and the problem that it poses."""
+"""A call of any hooked operator as plain data, and the problems that it poses."""
 
 import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from convtune.client.pytorch.dispatch import Kernel
 from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.problem_spec import parse_problem
-from convtune.tuner.spelling import Layout
 from convtune.tuner.task import Sizes
 
 Key = tuple[Any, ...]
 """A Call's fields in a bare tuple, which is quicker to make."""
+Laid = tuple[Sizes, Sizes]
+"""A tensor's shape and strides."""
+Random = Callable[[Laid], Tensor]
+Rehearsal = tuple[Callable[[], Tensor], list[Tensor]]
+"""A part as stock runs it, and its operands as a Runner takes them."""
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-_is_tracing = torch._C._is_tracing
+PLAIN = (Tensor, torch.nn.Parameter)
+is_tracing = torch._C._is_tracing
+"""torch.jit.trace records what stock calls from a hook, and would not see a launch."""
+
 _cudnn_enabled = torch._C._get_cudnn_enabled
 _cudnn_benchmark = torch._C._get_cudnn_benchmark
 _cudnn_deterministic = torch._C._get_cudnn_deterministic
@@ -26,7 +36,7 @@ _precision = torch._C._get_fp32_precision_getter
 
 
 class Switches(NamedTuple):
-    """PyTorch's settings that bear on a convolution."""
+    """PyTorch's settings that bear on a call."""
 
     cudnn: bool
     benchmark: bool
@@ -43,106 +53,52 @@ def switches() -> tuple[bool, bool, bool, bool]:
     )
 
 
-def key_of(
-    x: Tensor,
-    w: Tensor,
-    third: Tensor | None,
-    parameters: tuple[Any, ...],
-    mask: tuple[bool, ...] | None,
-) -> Key | None:
-    """None for subclasses, and for mixed types or devices, which are stock's to deal with."""
-    dtype, device = x.dtype, x.get_device()
-    # torch.jit.trace records what stock calls from here, and would not see a launch.
-    if type(x) not in _PLAIN or type(w) not in _PLAIN or _is_tracing():
-        return None
-    if w.dtype is not dtype or w.get_device() != device:
-        return None
-    if third is not None and (
-        type(third) not in _PLAIN or third.dtype is not dtype or third.get_device() != device
-    ):
-        return None
-    stride, padding, dilation, transposed, output_padding, groups = parameters
-    return (
-        (x.shape, x.stride()),
-        (w.shape, w.stride()),
-        None if third is None else (third.shape, third.stride()),
-        (tuple(stride), tuple(padding), tuple(dilation), transposed, tuple(output_padding), groups),
-        mask,
-        dtype,
-        switches(),
-        device,
-    )
-
-
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Call(ABC):
     """All that decides what stock does, but for the tensors' addresses and values."""
 
-    x: tuple[Sizes, Sizes]
-    """Its shape and strides."""
-    w: tuple[Sizes, Sizes]
-    third: tuple[Sizes, Sizes] | None
-    """The bias going forward, and the output's gradient going backward."""
-    parameters: tuple[Sizes, Sizes, Sizes, bool, Sizes, int]
-    """In the order in which both kernels take them."""
-    mask: tuple[bool, bool, bool] | None
-    """Whether the gradients of x, w and the bias are wanted; None going forward."""
+    device: int
     dtype: torch.dtype
     switches: tuple[bool, bool, bool, bool]
-    device: int
+    x: Laid
 
     @property
     def settings(self) -> Switches:
         return Switches(*self.switches)
 
     @property
-    def filter(self) -> Key:
-        """What stays the same when a layer's input changes its size."""
-        return self.w[0], self.parameters, self.dtype
+    def goes_forward(self) -> bool:
+        return False
 
     @property
-    def passes(self) -> list[Pass]:
-        if self.mask is None:
-            return [Pass.FORWARD]
-        backward = zip((Pass.BACKWARD_DATA, Pass.BACKWARD_FILTER), self.mask, strict=False)
-        return [pass_ for pass_, wanted in backward if wanted]
+    @abstractmethod
+    def layer(self) -> Key:
+        """What stays the same when a layer's input changes its size."""
 
-    def signature(self, pass_: Pass) -> str:
+    @abstractmethod
+    def parts(self) -> dict[str, tuple[Problem, Pass]]:
+        """What can be tuned, by the name of the tensor that it writes."""
+
+    @abstractmethod
+    def rehearse(self, part: str, random: Random, stock: Mapping[str, Kernel]) -> Rehearsal: ...
+
+    def signature(self, part: str) -> str:
         """The same in every process, and on each GPU."""
-        return hashlib.sha256(repr((*self[:-1], pass_.value)).encode()).hexdigest()[:32]
+        values = [getattr(self, field.name) for field in fields(self) if field.name != "device"]
+        return hashlib.sha256(repr((*values, part)).encode()).hexdigest()[:32]
 
-    def problem(self) -> Problem | None:
+    def _problem(self, shape: Sizes, last: bool, **own: object) -> Problem | None:
         """None for what convtune does not tune, such as an empty or a complex tensor."""
-        stride, padding, dilation, transposed, output_padding, groups = self.parameters
-        fields = {
-            "input": list(self.x[0]),
-            "filter": list(self.w[0]),
-            "stride": list(stride),
-            "padding": list(padding),
-            "dilation": list(dilation),
-            "groups": groups,
-            "transposed": transposed,
-            "output_padding": list(output_padding),
-            "dtype": str(self.dtype),
-            "tf32": self.settings.tf32,
-            "layout": self._layout(),
-        }
+        layout = "channels_last" if last else "channels_first"
+        common = {"input": list(shape), "dtype": str(self.dtype), "layout": layout}
         try:
-            problem = parse_problem(fields)
+            return parse_problem(common | own) if self.settings.cudnn else None
         except InvalidInputError:
             return None
-        fitting = problem.output[1:2] if self.mask is None else problem.output
-        fits = self.third is None or tuple(self.third[0]) == fitting
-        return problem if fits and self.settings.cudnn else None
-
-    def _layout(self) -> Layout:
-        """The one that stock is expected to work in. A trial sees whether it does."""
-        double_on_gpu = self.dtype is torch.float64 and self.device >= 0
-        if not double_on_gpu and (_looks_channels_last(*self.x) or _looks_channels_last(*self.w)):
-            return Layout.CHANNELS_LAST
-        return Layout.CHANNELS_FIRST
 
 
-def _looks_channels_last(shape: Sizes, strides: Sizes) -> bool:
+def looks_channels_last(shape: Sizes, strides: Sizes) -> bool:
+    """Whether stock is expected to work in that layout. A trial sees whether it does."""
     if len(shape) not in (4, 5):
         return False
     reach = 1

@@ -1,15 +1,13 @@
-"""Taking the place of PyTorch's two convolution kernels, and giving it back."""
+"""Taking the place of some of PyTorch's kernels, and giving it back."""
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
 Kernel = Callable[..., Any]
-
-_OPERATORS = ("aten::convolution", "aten::convolution_backward")
 
 # Removal would free a kernel that a call, such as the one that removes it, is still inside.
 _EVER_INSTALLED: list[object] = []
@@ -18,27 +16,28 @@ _EVER_INSTALLED: list[object] = []
 class Override:
     """For one dispatch key, which lies below autograd, autocast and every tracer."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, operators: Iterable[str]) -> None:
         self._key = key
         self._library: torch.library.Library | None = None
         keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-        forward, backward = (torch.library.get_kernel(name, key) for name in _OPERATORS)
-        self.stock_forward: Kernel = functools.partial(forward.call_boxed, keys)
-        self.stock_backward: Kernel = functools.partial(backward.call_boxed, keys)
+        found = {name: torch.library.get_kernel(f"aten::{name}", key) for name in operators}
+        self.stock: dict[str, Kernel] = {
+            name: functools.partial(kernel.call_boxed, keys) for name, kernel in found.items()
+        }
 
     @property
     def installed(self) -> bool:
         return self._library is not None
 
-    def install(self, forward: Kernel, backward: Kernel) -> None:
+    def install(self, kernels: Mapping[str, Kernel]) -> None:
         self._library = torch.library.Library("aten", "IMPL")
-        for name, kernel in zip(_OPERATORS, (forward, backward), strict=True):
+        for name, kernel in kernels.items():
             _hide_from_compiler(kernel)
             with warnings.catch_warnings():
                 # PyTorch warns that a kernel is being overridden.
                 warnings.simplefilter("ignore")
                 self._library.impl(name, kernel, self._key)
-            _EVER_INSTALLED.append(torch.library.get_kernel(name, self._key))
+            _EVER_INSTALLED.append(torch.library.get_kernel(f"aten::{name}", self._key))
 
     def remove(self) -> None:
         library, self._library = self._library, None

@@ -1,4 +1,4 @@
-"""The two kernels that PyTorch calls. Every microsecond here is spent on each layer of a step."""
+"""The kernels that PyTorch calls. Every microsecond here is spent on each layer of a step."""
 
 import time
 from collections.abc import Hashable
@@ -9,16 +9,24 @@ from torch import Tensor
 
 from convtune.client.audit import Audit
 from convtune.client.balance import Sighting
-from convtune.client.pytorch.calls import Key, key_of
+from convtune.client.pytorch.calls import Call, Key
+from convtune.client.pytorch.convolution_call import (
+    BACKWARD,
+    FORWARD,
+    ConvolutionCall,
+    convolution_key,
+    stock_bias_gradient,
+)
 from convtune.client.pytorch.devices import place_of
-from convtune.client.pytorch.dispatch import Override
+from convtune.client.pytorch.dispatch import Kernel, Override
+from convtune.client.pytorch.pool_call import SPATIAL_AXES, PoolCall, pool_key
 from convtune.client.pytorch.sites import Site, Sites, Slot
 from convtune.client.verdicts import Times
-from convtune.tuner.problem import Pass
+
+OPERATORS = (FORWARD, BACKWARD, *SPATIAL_AXES)
 
 _RECURS_AFTER_STEPS = 3
 _MOST_CALLS_IN_A_STEP = 4096
-_FORWARD, _BACKWARD_DATA, _BACKWARD_FILTER = Pass.FORWARD, Pass.BACKWARD_DATA, Pass.BACKWARD_FILTER
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -26,7 +34,7 @@ Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 class Events(Protocol):
     """The rare things that happen in a call. They raise only what the job's own code does."""
 
-    def meet(self, key: Key) -> Site: ...
+    def meet(self, kind: type[Call], key: Key) -> Site: ...
 
     def site_recurs(self, site: Site) -> None: ...
 
@@ -41,27 +49,32 @@ class Hook:
     In a job with no backward passes, it begins whenever the first filter is used again.
     """
 
-    def __init__(self, stock: Override, sites: Sites, audit: Audit, events: Events) -> None:
+    def __init__(self, override: Override, sites: Sites, audit: Audit, events: Events) -> None:
         self.steps = 0
-        self._stock_forward, self._stock_backward = stock.stock_forward, stock.stock_backward
+        self._stock_forward, self._stock_backward = (
+            override.stock[FORWARD],
+            override.stock[BACKWARD],
+        )
         self._known = sites.by_key.get
         self._audit = audit
         self._events = events
         self._trains = self._after_backward = False
         self._calls_left = 0
+        self.kernels: dict[str, Kernel] = {FORWARD: self.forward, BACKWARD: self.backward}
+        self.kernels |= {name: self._pooling(name, override.stock[name]) for name in SPATIAL_AXES}
 
     def forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *parameters: Any) -> Tensor:
-        if key := key_of(x, w, bias, parameters, None):
-            site = self._known(key) or self._events.meet(key)
+        if key := convolution_key(x, w, bias, parameters, None):
+            site = self._known(key) or self._events.meet(ConvolutionCall, key)
             self._calls_left -= 1
             if (
                 self._after_backward
                 or self._calls_left < 0
-                or (site.has_first_filter and not self._trains)
+                or (site.has_first_layer and not self._trains)
             ):
                 self._begin_step(site)
             self._count(site)
-            slot = site.slots.get(_FORWARD)
+            slot = site.slots.get("y")
             if slot and slot.runner and (y := self._run(slot, x, w, bias)) is not None:
                 return y
         stock_y: Tensor = self._stock_forward(x, w, bias, *parameters)
@@ -70,31 +83,51 @@ class Hook:
     def backward(self, dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Any, *rest: Any) -> Gradients:
         parameters, mask = rest[:-1], rest[-1]
         dx = dw = db = None
-        if key := key_of(x, w, dy, parameters, tuple(mask)):
-            site = self._known(key) or self._events.meet(key)
+        if key := convolution_key(x, w, dy, parameters, tuple(mask)):
+            site = self._known(key) or self._events.meet(ConvolutionCall, key)
             self._trains = self._after_backward = True
             self._count(site)
-            slot = site.slots.get(_BACKWARD_DATA)
-            if slot and (runner := slot.runner):
-                # Once for both passes, as stock does.
-                dy = dy.contiguous(memory_format=runner.format)
-                dx = self._run(slot, dy, w)
-            slot = site.slots.get(_BACKWARD_FILTER)
-            if slot and slot.runner:
-                dw = self._run(slot, x, dy)
-        if dx is None and dw is None:
+            for part, slot in site.slots.items():
+                if runner := slot.runner:
+                    # Once for all the parts, as stock does.
+                    dy = dy.contiguous(memory_format=runner.format)
+                    if part == "dx":
+                        dx = self._run(slot, dy, w)
+                    elif part == "dw":
+                        dw = self._run(slot, x, dy)
+                    else:
+                        db = self._run(slot, dy)
+        if dx is None and dw is None and db is None:
             gradients: Gradients = self._stock_backward(dy, x, w, bias_sizes, *rest)
             return gradients
-        left = [mask[0] and dx is None, mask[1] and dw is None, mask[2]]
+        left = [mask[0] and dx is None, mask[1] and dw is None, mask[2] and db is None]
         if left[0] or left[1]:
-            stock_dx, stock_dw, db = self._stock_backward(dy, x, w, bias_sizes, *parameters, left)
-            dx, dw = (stock_dx if left[0] else dx), (stock_dw if left[1] else dw)
-        elif mask[2]:
-            db = dy.sum((0, *range(2, dy.dim())))
-        return dx, dw, db
+            stock = self._stock_backward(dy, x, w, bias_sizes, *parameters, left)
+            return (
+                stock[0] if left[0] else dx,
+                stock[1] if left[1] else dw,
+                stock[2] if left[2] else db,
+            )
+        return dx, dw, stock_bias_gradient(dy) if left[2] else db
+
+    def _pooling(self, operator: str, stock: Kernel) -> Kernel:
+        has_indices = operator.startswith("max")
+
+        def backward(dy: Tensor, x: Tensor, *rest: Any) -> Tensor:
+            parameters, indices = (rest[:-1], rest[-1]) if has_indices else (rest, None)
+            if key := pool_key(operator, dy, x, parameters, indices):
+                site = self._known(key) or self._events.meet(PoolCall, key)
+                self._count(site)
+                slot = site.slots.get("dx")
+                if slot and slot.runner and (dx := self._run(slot, dy, indices)) is not None:
+                    return dx
+            stock_dx: Tensor = stock(dy, x, *rest)
+            return stock_dx
+
+        return backward
 
     def _run(
-        self, slot: Slot, first: Tensor, second: Tensor, bias: Tensor | None = None
+        self, slot: Slot, first: Tensor, second: Tensor | None = None, bias: Tensor | None = None
     ) -> Tensor | None:
         runner = slot.runner
         if runner is None or slot in self._audit.benched:

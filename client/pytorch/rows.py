@@ -3,6 +3,7 @@
 from convtune.client.pytorch.sites import Site, Slot
 from convtune.client.pytorch.sources import Sources
 from convtune.client.report import PassReport
+from convtune.tuner.algorithm import is_generated
 from convtune.tuner.problem import Problem
 
 
@@ -23,6 +24,9 @@ def _row(site: Site, slot: Slot, sources: Sources, hooked: bool) -> PassReport:
         # Both by the tuner's clock, on which stock is placed by its ratio to the winner.
         ratio = times.stock.work_us / times.tuned.work_us if times and not running else 1.0
         channels_last_saves_us = slot.offer.elapsed_us * ratio - twin.elapsed_us
+        if is_generated(slot.offer.algorithm):
+            # The twin's search tried none of ours, so a loss there says nothing.
+            channels_last_saves_us = max(channels_last_saves_us, 0.0)
     return PassReport(
         problem=slot.problem,
         pass_=slot.pass_,

@@ -13,10 +13,10 @@ from convtune.client.interrupts import reraise_if_signalled
 from convtune.client.notices import ProgressLine, Warnings
 from convtune.client.options import Options
 from convtune.client.pytorch.adoption import Adoption
-from convtune.client.pytorch.calls import Key
+from convtune.client.pytorch.calls import Call, Key
 from convtune.client.pytorch.devices import Place, dispatch_key, place_of
 from convtune.client.pytorch.dispatch import Override
-from convtune.client.pytorch.hook import Hook
+from convtune.client.pytorch.hook import OPERATORS, Hook
 from convtune.client.pytorch.rows import rows_of
 from convtune.client.pytorch.sites import MOST_WANTED, Site, Sites, Slot
 from convtune.client.pytorch.sources import Sources
@@ -37,22 +37,22 @@ class Session:
         self._audit = Audit()
         self._audits = not (options.force or options.record)
         self._unrecorded = False
-        self._override = Override(dispatch_key())
+        self._override = Override(dispatch_key(), OPERATORS)
         self._sources = Sources(options, self._warnings)
         self._adoption = Adoption(options, self._override, self._sources, self._warnings)
         self._hook = Hook(self._override, self._sites, self._audit, self)
         with self._never_failing():
-            self._override.install(self._hook.forward, self._hook.backward)
+            self._override.install(self._hook.kernels)
 
     @property
     def hooked(self) -> bool:
         return self._removed is None
 
-    def meet(self, key: Key) -> Site:
+    def meet(self, kind: type[Call], key: Key) -> Site:
         """A second thread waits here for the winner: running stock meanwhile would change bits."""
         with self._lock:
             if (site := self._sites.by_key.get(key)) is None:
-                site = self._sites.make(key)
+                site = self._sites.make(kind, key)
                 with self._never_failing():
                     self._prepare(site)
                 self._sites.by_key[key] = site
@@ -121,7 +121,7 @@ class Session:
         finally:
             self._audit.skip_step()
             if was_installed and self.hooked:
-                self._override.install(self._hook.forward, self._hook.backward)
+                self._override.install(self._hook.kernels)
 
     def close(self, reason: str) -> None:
         with self._lock:

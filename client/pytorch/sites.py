@@ -19,9 +19,10 @@ _MOST_STEADY_SHAPES = 8
 
 @dataclass(eq=False, slots=True)
 class Slot:
-    """One pass of a site. Stock runs while it has no `runner`."""
+    """One part of a site. Stock runs while it has no `runner`."""
 
     call: Call
+    part: str
     problem: Problem
     pass_: Pass
     runner: Runner | None = None
@@ -33,6 +34,10 @@ class Slot:
     algorithm: Algorithm | None = None
     loading: Future[Plan] | None = None
     verdict: Verdict | None = None
+
+    @property
+    def signature(self) -> str:
+        return self.call.signature(self.part)
 
     def run_stock(self, reason: str) -> None:
         self.runner, self.loading, self.reason = None, None, reason
@@ -46,50 +51,48 @@ class Site:
     """All the calls that have one key."""
 
     call: Call
-    has_first_filter: bool
-    """It is a forward call with the first filter that the job used."""
+    has_first_layer: bool
+    """It is a forward call of the first layer that the job used."""
     calls: int = 0
     steps: int = 0
     last_step: int = -1
     examined: bool = False
     wanted: bool = False
-    slots: dict[Pass, Slot] = field(default_factory=dict)
+    slots: dict[str, Slot] = field(default_factory=dict)
 
     def examine(self) -> None:
         self.examined = True
-        if problem := self.call.problem():
-            self.slots = {pass_: Slot(self.call, problem, pass_) for pass_ in self.call.passes}
+        parts = self.call.parts().items()
+        self.slots = {part: Slot(self.call, part, *tuned) for part, tuned in parts}
 
 
 class Sites:
     def __init__(self) -> None:
         self.by_key: dict[Key, Site] = {}
+        self.begun = False
         self._wanted = 0
-        self._first_filter: Key | None = None
-        self._inputs_of_filter: dict[Key, set[Sizes]] = {}
+        self._first_layer: Key | None = None
+        self._inputs_of_layer: dict[Key, set[Sizes]] = {}
 
     def all(self) -> list[Site]:
         """A copy, as another thread may add one."""
         return list(self.by_key.values())
 
-    @property
-    def begun(self) -> bool:
-        return self._first_filter is not None
-
-    def make(self, key: Key) -> Site:
+    def make(self, kind: type[Call], key: Key) -> Site:
         """The caller puts it in `by_key`, once other threads may run it."""
         if len(self.by_key) >= MOST_SITES:
             self._forget_unwanted()
-        call = Call(*key)
-        self._first_filter = self._first_filter or call.filter
-        inputs = self._inputs_of_filter.setdefault(call.filter, set())
+        call, self.begun = kind(*key), True
+        if call.goes_forward:
+            self._first_layer = self._first_layer or call.layer
+        inputs = self._inputs_of_layer.setdefault(call.layer, set())
         if len(inputs) <= _MOST_STEADY_SHAPES:
             inputs.add(call.x[0])
-        return Site(call, call.mask is None and call.filter == self._first_filter)
+        return Site(call, call.goes_forward and call.layer == self._first_layer)
 
     def is_steady(self, site: Site) -> bool:
-        """Whether its filter has met only a few sizes of input."""
-        return len(self._inputs_of_filter.get(site.call.filter, ())) <= _MOST_STEADY_SHAPES
+        """Whether its layer has met only a few sizes of input."""
+        return len(self._inputs_of_layer.get(site.call.layer, ())) <= _MOST_STEADY_SHAPES
 
     def want(self, site: Site) -> bool:
         """Keep it for good, if there is room."""
@@ -102,5 +105,5 @@ class Sites:
         for key, site in list(self.by_key.items()):
             if not site.wanted:
                 del self.by_key[key]
-        if len(self._inputs_of_filter) >= MOST_SITES:
-            self._inputs_of_filter.clear()
+        if len(self._inputs_of_layer) >= MOST_SITES:
+            self._inputs_of_layer.clear()

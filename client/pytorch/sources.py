@@ -121,7 +121,7 @@ class Sources:
 
 def _in_channels_last(problem: Problem) -> Problem | None:
     """The same layer, if it is channels first and PyTorch could run it channels last."""
-    could = len(problem.stride) > 1 and problem.dtype is not DType.FLOAT64
+    could = len(problem.input) > 3 and problem.dtype is not DType.FLOAT64
     if could and problem.layout is Layout.CHANNELS_FIRST:
         return problem.model_copy(update={"layout": Layout.CHANNELS_LAST})
     return None

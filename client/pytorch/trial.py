@@ -1,23 +1,22 @@
 """Running a winner beside stock, on random tensors that are laid out as the job's are."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from convtune.client.pytorch.calls import Laid, Rehearsal
 from convtune.client.pytorch.devices import Place, place_of
 from convtune.client.pytorch.dispatch import Override
 from convtune.client.pytorch.runner import Runner, writes_as
 from convtune.client.pytorch.sites import Slot
+from convtune.client.pytorch.workspaces import Workspaces
 from convtune.client.verdicts import Times, Timing, Verdict
-from convtune.tuner.accuracy import reduction_length
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Plan
 from convtune.tuner.errors import ConvtuneError
-from convtune.tuner.geometry import Geometry
-from convtune.tuner.problem import Pass
-from convtune.tuner.task import Sizes
 
 # The tuner has checked accuracy. This catches a plan that was never meant for the layer.
 _MOST_RELATIVE_ERROR = 0.1
@@ -32,12 +31,12 @@ def try_winner(
     """None if stock's output is laid out in another way. Raises whatever a launch does."""
     place = place_of(slot.call.device)
     with torch.no_grad(), torch.autocast(place.device.type, enabled=False):
-        stock, operands = _stock_call(slot, place, override)
+        stock, operands = _rehearse(slot, place, override)
         expected = stock()
         strides = expected.stride()
         if not writes_as(slot.problem, slot.pass_, strides):
             return None
-        runner = Runner(slot.problem, slot.pass_, plan, strides, place.stream)
+        runner = Runner(slot.problem, slot.pass_, plan, strides, place.stream, Workspaces())
         tuned = functools.partial(runner.run, *operands)
         _require_close(tuned(), expected)
         del expected
@@ -45,31 +44,19 @@ def try_winner(
     return Verdict(pass_=slot.pass_, algorithm=algorithm, strides=strides, times=times)
 
 
-def _stock_call(
-    slot: Slot, place: Place, override: Override
-) -> tuple[Callable[[], Tensor], list[Tensor]]:
-    """The pass as stock runs it, and its operands as a Runner takes them."""
-    call = slot.call
+def _rehearse(slot: Slot, place: Place, override: Override) -> Rehearsal:
     # A generator of our own leaves the job's random numbers as they would have been.
     generator = torch.Generator(place.device).manual_seed(0)
-    scale = reduction_length(Geometry.of(slot.problem, slot.pass_)) ** -0.25
+    task = slot.problem.task(slot.pass_)
+    # So that long sums stay within float16's range.
+    scale = max(task.macs / math.prod(task.output.shape), 1) ** -0.25
 
-    def random(shape: Sizes, strides: Sizes) -> Tensor:
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        storage = torch.empty(span, dtype=call.dtype, device=place.device)
-        return storage.normal_(0, scale, generator=generator).as_strided(shape, strides)
+    def random(laid: Laid) -> Tensor:
+        span = 1 + sum((size - 1) * stride for size, stride in zip(*laid, strict=True))
+        storage = torch.empty(span, dtype=slot.call.dtype, device=place.device)
+        return storage.normal_(0, scale, generator=generator).as_strided(*laid)
 
-    x, w = random(*call.x), random(*call.w)
-    third = [random(*call.third)] if call.third else []
-    if slot.pass_ is Pass.FORWARD:
-        bias = third[0] if third else None
-        return lambda: override.stock_forward(x, w, bias, *call.parameters), [x, w, *third]
-    dy, for_data = third[0], slot.pass_ is Pass.BACKWARD_DATA
-    arguments = (dy, x, w, None, *call.parameters, [for_data, not for_data, False])
-    return (
-        lambda: override.stock_backward(*arguments)[0 if for_data else 1],
-        [dy, w] if for_data else [x, dy],
-    )
+    return slot.call.rehearse(slot.part, random, override.stock)
 
 
 def _require_close(actual: Tensor | None, expected: Tensor) -> None:

@@ -2,7 +2,7 @@ import json
 import logging
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import torch
@@ -11,25 +11,26 @@ from torch import nn
 import convtune
 from convtune.client.plans import PlanLine
 from convtune.client.pytorch.devices import place_of
-from convtune.tuner.algorithm import (
-    CpuAlgorithm,
-    EngineAlgorithm,
-    is_slow_to_build,
-)
+from convtune.tuner.algorithm import innermost, is_classic, is_slow_to_build
+from convtune.tuner.cpu.catalogue import CpuCatalogue
 from convtune.tuner.errors import LoadError
-from convtune.tuner.geometry import Geometry
 
 
-def small_net(device="cpu", layout=torch.contiguous_format):
-    """Three layers, and so eight passes: the input needs no gradient."""
+def small_net(device="cpu", layout=torch.contiguous_format, *, extras=False):
+    """Three convolutions, and so eight passes: the input needs no gradient.
+
+    The extras are two biases and two poolings, each of which has a backward pass of its own.
+    """
     torch.manual_seed(0)
     layers = [
-        nn.Conv2d(8, 16, 3, padding=1),
+        nn.Conv2d(8, 16, 3, padding=1, bias=extras),
         nn.Tanh(),
         nn.Conv2d(16, 16, 3, stride=2, padding=1, groups=16, bias=False),
         nn.Tanh(),
-        nn.ConvTranspose2d(16, 8, 2, stride=2),
+        nn.ConvTranspose2d(16, 8, 2, stride=2, bias=extras),
     ]
+    if extras:
+        layers[1:1] = [nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(3, 1, 1, count_include_pad=False)]
     net = nn.Sequential(*layers).to(device, memory_format=layout)
     return net, torch.randn(4, 8, 8, 8, device=device).contiguous(memory_format=layout)
 
@@ -83,20 +84,23 @@ def write_plans(path, work, device="cpu"):
 
 
 def _some_algorithm(problem, pass_, here):
+    task = problem.task(pass_)
     if here.cudnn is None:
-        return CpuAlgorithm(name="im2col", environment=here.id)
-    from convtune.tuner.cuda.catalogue import CudaCatalogue
+        listed = [candidate.algorithm for candidate in CpuCatalogue(task).candidates()]
+        return next((each for each in listed if each.name == "im2col"), listed[0])
+    from convtune.tuner.cuda.catalogue import catalogue_for
     from convtune.tuner.cuda.driver import current_gpu
 
-    listed = CudaCatalogue(current_gpu(), Geometry.of(problem, pass_)).candidates()
-    for algorithm in (candidate.algorithm for candidate in listed if candidate.heuristic):
-        if isinstance(algorithm, EngineAlgorithm) and not is_slow_to_build(algorithm):
-            try:
-                if convtune.load(problem, pass_, algorithm).plan.deterministic:
-                    return algorithm
-            except LoadError:
-                continue
-    return max(listed, key=lambda candidate: candidate.tier).algorithm
+    listed = catalogue_for(current_gpu(), task).candidates()
+    for algorithm in (candidate.algorithm for candidate in listed):
+        # Nothing has checked them, so the classic ones and the slowest to build are passed over.
+        inner = innermost(algorithm)
+        if is_classic(inner) or (inner.kind == "cudnn_engine" and is_slow_to_build(inner)):
+            continue
+        with suppress(LoadError):
+            if convtune.load(problem, pass_, algorithm).plan.deterministic:
+                return algorithm
+    raise AssertionError(f"nothing launches {problem.describe()} {pass_}")
 
 
 @contextmanager

@@ -77,9 +77,9 @@ def test_a_later_run_neither_tries_the_winners_nor_runs_stock(job, timings, monk
     convtune.disable()
     original = dispatch.Override.__init__
 
-    def without_stock(override, key):
-        original(override, key)
-        override.stock_forward = override.stock_backward = None
+    def without_stock(override, *arguments):
+        original(override, *arguments)
+        override.stock = dict.fromkeys(override.stock)
 
     monkeypatch.setattr(dispatch.Override, "__init__", without_stock)
     convtune.enable(plans=job.plans)

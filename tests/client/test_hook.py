@@ -1,6 +1,6 @@
 """Winners in the place of stock, on the cpu and on a GPU. Adoption is forced, to test our path."""
 
-import json
+import functools
 import multiprocessing
 import signal
 import threading
@@ -24,6 +24,9 @@ from tests.client.helpers import (
     write_plans,
 )
 
+full_net = functools.partial(small_net, extras=True)
+PASSES = 12
+
 
 @pytest.fixture
 def compare(device, tmp_path, caplog):
@@ -42,8 +45,8 @@ def compare(device, tmp_path, caplog):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_every_pass_runs_its_winner(compare, device, layout):
-    net, x = small_net(device, layout)
-    assert compare(lambda: step(net, x)) == 8
+    net, x = full_net(device, layout)
+    assert compare(lambda: step(net, x)) == PASSES
 
 
 @pytest.mark.parametrize(
@@ -59,18 +62,18 @@ def test_every_pass_runs_its_winner(compare, device, layout):
 def test_one_to_three_axes_and_transposed(compare, device, kind, sizes, options):
     net = nn.Sequential(kind(4, 4, 3, **options), kind(4, 8, 1)).to(device)
     x = torch.randn(2, 4, *sizes, device=device)
-    assert compare(lambda: step(net, x)) == 5
+    assert compare(lambda: step(net, x)) == 7
 
 
 def test_operands_in_other_layouts_are_converted_as_stock_does(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
     sliced = x.contiguous(memory_format=torch.channels_last)[:, :, ::2]
 
     def work():
         # The gradient of a sum has no strides at all.
         return torch.autograd.grad(net(sliced).sum(), list(net.parameters()))
 
-    assert compare(work) == 8
+    assert compare(work) == PASSES
 
 
 def test_axes_of_size_one_get_the_strides_that_stock_gives(compare, device):
@@ -87,32 +90,60 @@ def test_misaligned_and_empty_tensors_go_to_stock(compare, device):
     assert compare(lambda: [functional.conv1d(x, w) for x in inputs]) == 1
 
 
+@pytest.mark.parametrize(
+    ("pool", "shape", "tuned"),
+    [
+        (nn.MaxPool2d(2), [2, 4, 7, 6], 1),
+        (nn.MaxPool2d(2, ceil_mode=True), [2, 4, 8, 6], 1),
+        (nn.MaxPool1d(3, 2, 1), [2, 4, 9], 1),
+        (nn.MaxPool3d((1, 3, 3), 2, (0, 1, 1)), [2, 4, 3, 6, 5], 1),
+        (nn.AvgPool3d(2, padding=1), [2, 4, 3, 6, 5], 1),
+        (nn.MaxPool2d(2, ceil_mode=True), [2, 4, 7, 6], 0),
+        (nn.MaxPool2d(2, dilation=2), [2, 4, 7, 6], 0),
+        (nn.AvgPool2d(2, divisor_override=3), [2, 4, 8, 6], 0),
+        (nn.AvgPool3d(2), [4, 4, 6, 6], 0),
+    ],
+)
+def test_pooling_with_ties_is_tuned_only_where_it_is_ours(compare, device, pool, shape, tuned):
+    x = torch.randint(3, shape, device=device).float().requires_grad_()
+    dy = torch.randn_like(pool(x))
+
+    def work():
+        # A convolution, so that there is a plan file even if the pooling has no line in it.
+        return [
+            functional.conv1d(dy.view(1, 1, -1), dy.view(1, 1, -1)),
+            *torch.autograd.grad(pool(x), x, dy),
+        ]
+
+    assert compare(work) == 1 + tuned
+
+
 def test_a_backward_call_may_be_shared_with_stock(device, tmp_path):
-    net, x = small_net(device)
+    net, x = full_net(device)
     expected = step(net, x)
     lines = write_plans(tmp_path / "all.jsonl", lambda: step(net, x), device).read_text()
-    for kept, calls in (("backward_data", 2), ("backward_filter", 3)):
+    for kept, calls in (("backward_data", 4), ("backward_filter", 3), ("bias_grad", 2)):
         part = tmp_path / f"{kept}.jsonl"
-        part.write_text("\n".join(p for p in lines.splitlines() if json.loads(p)["pass"] == kept))
+        part.write_text("\n".join(p for p in lines.splitlines() if f'"{kept}"' in p))
         convtune.enable(plans=part, force=True)
         assert_same(step(net, x), expected)
         assert tuned_calls() == calls
 
 
 def test_autocast(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
 
     def work():
         with torch.autocast(device, torch.float16):
             return step(net, x)
 
-    assert compare(work, tolerance=0.02) == 8
+    assert compare(work, tolerance=0.02) == PASSES
     assert {row.problem.dtype for row in convtune.report().passes} == {"float16"}
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing(compare, device, reentrant):
-    net, x = small_net(device)
+    net, x = full_net(device)
     x.requires_grad_()
 
     def work():
@@ -125,7 +156,7 @@ def test_gradient_checkpointing(compare, device, reentrant):
 
 
 def test_double_backward(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
     x.requires_grad_()
 
     def work():
@@ -136,7 +167,7 @@ def test_double_backward(compare, device):
 
 
 def test_inference_mode_and_vmap(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
 
     def work():
         with torch.inference_mode():
@@ -148,7 +179,7 @@ def test_inference_mode_and_vmap(compare, device):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "error::torch.jit.TracerWarning")
 def test_a_jit_trace_records_stock(tmp_path, caplog):
-    net, x = small_net()
+    net, x = full_net()
     other = torch.randn_like(x)
     expected = net(other)
     convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: net(x)), force=True)
@@ -168,7 +199,7 @@ def test_a_second_thread_waits_for_a_planned_winner(tmp_path, monkeypatch, deter
     meet, blocked_or_done = session.meet, threading.Event()
 
     def start_late(adoption, slot):
-        monkeypatch.setattr(session, "meet", lambda key: blocked_or_done.set() or meet(key))
+        monkeypatch.setattr(session, "meet", lambda *key: blocked_or_done.set() or meet(*key))
         pool.submit(functional.conv1d, x, w).add_done_callback(lambda _: blocked_or_done.set())
         blocked_or_done.wait()
         start_at_once(adoption, slot)
@@ -186,7 +217,7 @@ def test_what_the_jobs_signal_handler_raises_reaches_the_job(tmp_path, caplog, w
     def time_out(*_):
         raise TimeoutError
 
-    net, x = small_net()
+    net, x = full_net()
     convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: net(x)), force=True)
     net[0](x)
     previous = signal.signal(signal.SIGUSR1, time_out)
@@ -204,7 +235,7 @@ def test_what_the_jobs_signal_handler_raises_reaches_the_job(tmp_path, caplog, w
 def test_a_record_that_cannot_be_added_to_costs_one_warning(tmp_path, caplog):
     record = tmp_path / "shapes.jsonl"
     record.write_text('{"input": [1, 2, 8], "filter": [2, 2, 3], "passes": null}')
-    net, x = small_net()
+    net, x = full_net()
     convtune.enable(record=record)
     for _ in range(5):
         step(net, x)
@@ -219,22 +250,22 @@ def test_wait_returns_once_a_device_has_put_the_hook_out(monkeypatch, caplog):
     for module in ("session", "adoption"):
         monkeypatch.setattr(f"convtune.client.pytorch.{module}.place_of", place_of)
     convtune.enable()
-    step(*small_net())
+    step(*full_net())
     convtune.wait()
     (warning,) = warnings_in(caplog)
     assert "cuDNN version incompatibility" in warning
 
 
 def test_torch_compile(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
     # On the cpu, Inductor would need a C++ compiler.
     how = {"options": {"compile_threads": 1}} if device == "cuda" else {"backend": "aot_eager"}
     compiled = torch.compile(net, **how)
-    assert compare(lambda: step(compiled, x)) == 8
+    assert compare(lambda: step(compiled, x)) == PASSES
 
 
 def test_the_compiler_does_not_trace_the_hook_at_a_graph_break(tmp_path):
-    net, x = small_net()
+    net, x = full_net()
     convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: net(x)), force=True)
     graphs = []
 
@@ -251,7 +282,7 @@ def test_the_compiler_does_not_trace_the_hook_at_a_graph_break(tmp_path):
 
 
 def test_distributed_data_parallel(compare, device, tmp_path):
-    net, x = small_net(device)
+    net, x = full_net(device)
     store = torch.distributed.FileStore(str(tmp_path / "group"), 1)
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     try:
@@ -262,7 +293,7 @@ def test_distributed_data_parallel(compare, device, tmp_path):
             shared(x).square().sum().backward()
             return [parameter.grad.clone() for parameter in net.parameters()]
 
-        assert compare(work) == 8
+        assert compare(work) == PASSES
     finally:
         torch.distributed.destroy_process_group()
 
@@ -279,7 +310,7 @@ class _Blurred(torch.utils.data.Dataset):
 @pytest.mark.parametrize("begun", [False, True])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_data_loader_runs_stock(tmp_path, begun):
-    net, x = small_net()
+    net, x = full_net()
     convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: step(net, x)), force=True)
     if begun:
         step(net, x)
@@ -287,7 +318,7 @@ def test_a_forked_data_loader_runs_stock(tmp_path, begun):
     loader = torch.utils.data.DataLoader(_Blurred(), num_workers=1, multiprocessing_context=context)
     assert [(y.tolist(), bool(out)) for y, out in loader] == [([[[[3, 3]]]], True)] * 4
     step(net, x)
-    assert running() == [True] * 8
+    assert running() == [True] * PASSES
 
 
 def test_stock_still_raises_its_own_errors(compare, device):
@@ -299,20 +330,20 @@ def test_stock_still_raises_its_own_errors(compare, device):
 
 
 def test_tf32_is_part_of_the_problem(compare, device):
-    net, x = small_net(device)
-    assert compare(lambda: step(net, x)) == 8
+    net, x = full_net(device)
+    assert compare(lambda: step(net, x)) == PASSES
     torch.backends.cudnn.conv.fp32_precision = "ieee"
     try:
         step(net, x)
     finally:
         torch.backends.cudnn.conv.fp32_precision = "tf32"
-    rows = convtune.report().passes
+    rows = [row for row in convtune.report().passes if row.problem.op == "conv"]
     assert {(row.problem.tf32, row.tuned_calls) for row in rows} == {(True, 1), (False, 0)}
 
 
 def test_paused_and_disabled_run_pure_stock(compare, device):
-    net, x = small_net(device)
-    assert compare(lambda: step(net, x)) == 8
+    net, x = full_net(device)
+    assert compare(lambda: step(net, x)) == PASSES
     with convtune.paused():
         step(net, x)
     step(net, x)
@@ -322,19 +353,19 @@ def test_paused_and_disabled_run_pure_stock(compare, device):
 
 
 def test_trials_leave_the_jobs_random_numbers_alone(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
 
     def work():
         torch.manual_seed(1)
         step(net, x)
         return [torch.rand(8, device=device)]
 
-    assert compare(work) == 8
+    assert compare(work) == PASSES
 
 
 def test_200_steps_track_stocks_loss(compare, device):
     def train():
-        net, x = small_net(device)
+        net, x = full_net(device)
         optimiser = torch.optim.SGD(net.parameters(), 0.2, momentum=0.9)
         losses = []
         for _ in range(200):
@@ -345,13 +376,13 @@ def test_200_steps_track_stocks_loss(compare, device):
         assert losses[-1] < 0.7 * losses[0]
         return [torch.stack(losses).detach()]
 
-    assert compare(train) == 200 * 8
+    assert compare(train) == 200 * PASSES
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 def test_side_streams(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
     side = torch.cuda.Stream()
 
     def work():
@@ -365,22 +396,22 @@ def test_side_streams(compare, device):
         side.synchronize()
         return results
 
-    assert compare(work) == 16
+    assert compare(work) == 2 * PASSES
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 def test_a_cuda_graph_holds_the_winners_even_after_disable(compare, device):
-    net, x = small_net(device)
+    net, x = full_net(device)
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
-        assert compare(lambda: step(net, x)) == 8
+        assert compare(lambda: step(net, x)) == PASSES
     with torch.cuda.graph(graph, stream=side):
         captured = step(net, x)
         with pytest.raises(convtune.ConvtuneError, match="captured"):
             convtune.wait()
-    assert tuned_calls() == 16
+    assert tuned_calls() == 2 * PASSES
     convtune.disable()
     x.normal_()
     graph.replay()

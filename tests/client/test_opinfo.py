@@ -1,4 +1,6 @@
-"""PyTorch's own convolution samples: outputs and gradients on winners, beside stock's."""
+"""PyTorch's own samples: outputs and gradients on winners, beside stock's."""
+
+import random
 
 import pytest
 import torch
@@ -7,13 +9,18 @@ import convtune
 from tests.client.helpers import assert_same, warnings_in, write_plans
 
 _OPERATORS = [f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)]
+_OPERATORS += [f"{kind}_pool{axes}d" for kind in ("max", "avg") for axes in (2, 3)]
+# Max pooling has over a thousand, and each is compiled on a GPU.
+_MOST_SAMPLES = 60
 
 
 def _samples(name, device, dtype):
     from torch.testing._internal.common_methods_invocations import op_db
 
     (operator,) = (op for op in op_db if op.name == f"nn.functional.{name}")
-    return operator, list(operator.sample_inputs(device, dtype, requires_grad=True))
+    samples = list(operator.sample_inputs(device, dtype, requires_grad=True))
+    most = _MOST_SAMPLES if "pool" in name else len(samples)
+    return operator, random.Random(0).sample(samples, min(most, len(samples)))
 
 
 @pytest.mark.parametrize("name", _OPERATORS)
@@ -25,6 +32,7 @@ def test_samples(name, device, tmp_path, caplog):
         results = []
         for sample in samples:
             y = operator(sample.input, *sample.args, **sample.kwargs)
+            y = y[0] if isinstance(y, tuple) else y
             inputs = [each for each in (sample.input, *sample.args) if torch.is_tensor(each)]
             dy = torch.arange(y.numel(), device=device).sin().to(dtype).view(y.shape)
             results += [y.detach(), *torch.autograd.grad(y, inputs, dy)]

@@ -26,13 +26,14 @@ def test_record_tune_and_run_twice_to_the_same_bits(device, tmp_path):
     train = ["--", sys.executable, TRAINER, device]
     convtune("run", "--record", shapes, *train)
     requests = [json.loads(line) for line in shapes.read_text().splitlines()]
-    assert [(len(r["passes"]), r["deterministic"]) for r in requests] == [(2, True), (3, True)]
+    assert {r["deterministic"] for r in requests} == {True}
+    assert sum(len(r["passes"]) for r in requests) == 7
     convtune("tune", shapes, "--plans", plans, "--effort", "quick")
-    assert len(read_plans(plans)) == 5
+    assert len(read_plans(plans)) == 7
     first, second = (convtune("run", "--plans", plans, *train) for _ in range(2))
     assert first.stdout == second.stdout
     for done in (first, second):
-        assert "5 of 5 passes run a winner" in done.stderr
+        assert "7 of 7 passes run a winner" in done.stderr
         assert "convtune: " not in done.stderr
     assert not list(tmp_path.glob("convtune-*")), "a service was started"
 

@@ -1,0 +1,102 @@
+"""A call of the backward pass of max or average pooling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from convtune.client.pytorch.calls import (
+    PLAIN,
+    Call,
+    Key,
+    Laid,
+    Random,
+    Rehearsal,
+    is_tracing,
+    looks_channels_last,
+    switches,
+)
+from convtune.client.pytorch.dispatch import Kernel
+from convtune.tuner.problem import Pass, Problem
+
+SPATIAL_AXES = {
+    "max_pool2d_with_indices_backward": 2,
+    "max_pool3d_with_indices_backward": 3,
+    "avg_pool2d_backward": 2,
+    "avg_pool3d_backward": 3,
+}
+"""By operator. Each takes dy, x, its parameters and then, for max pooling, the indices."""
+
+
+def pool_key(
+    operator: str, dy: Tensor, x: Tensor, parameters: tuple[Any, ...], indices: Tensor | None
+) -> Key | None:
+    """None for subclasses, and for mixed types or devices, which are stock's to deal with."""
+    dtype, device = x.dtype, x.get_device()
+    if type(x) not in PLAIN or type(dy) not in PLAIN or is_tracing():
+        return None
+    if dy.dtype is not dtype or dy.get_device() != device:
+        return None
+    if indices is not None and (
+        type(indices) is not Tensor
+        or indices.dtype is not torch.int64
+        or indices.get_device() != device
+    ):
+        return None
+    return (
+        device,
+        dtype,
+        switches(),
+        (x.shape, x.stride()),
+        operator,
+        (dy.shape, dy.stride()),
+        None if indices is None else (indices.shape, indices.stride()),
+        tuple(tuple(value) if type(value) is list else value for value in parameters),
+    )
+
+
+@dataclass(frozen=True)
+class PoolCall(Call):
+    operator: str
+    dy: Laid
+    indices: Laid | None
+    parameters: tuple[Any, ...]
+
+    @property
+    def layer(self) -> Key:
+        return self.operator, self.x[0][1:2], self.parameters, self.dtype
+
+    def parts(self) -> dict[str, tuple[Problem, Pass]]:
+        window, stride, padding, *rest = self.parameters
+        if self.indices:
+            dilation, _ceil_mode = rest
+            ordinary = set(dilation) == {1} and self.indices[0] == self.dy[0]
+            own = {"pooling": "max", "indices": True}
+        else:
+            _ceil_mode, count_include_pad, divisor_override = rest
+            ordinary = divisor_override is None
+            own = {"pooling": "average", "count_include_pad": count_include_pad}
+        if not ordinary or len(self.x[0]) != 2 + SPATIAL_AXES[self.operator]:
+            return {}
+        # Giving the output leaves to stock a ceil_mode that adds a window.
+        problem = self._problem(
+            self.x[0],
+            looks_channels_last(*self.x),
+            op="pool",
+            window=window,
+            stride=stride or window,
+            padding=padding,
+            output=list(self.dy[0]),
+            **own,
+        )
+        return {"dx": (problem, Pass.BACKWARD_DATA)} if problem else {}
+
+    def rehearse(self, part: str, random: Random, stock: Mapping[str, Kernel]) -> Rehearsal:
+        dy, x, indices = random(self.dy), random(self.x), []
+        if self.indices:
+            pool = getattr(torch.ops.aten, self.operator.removesuffix("_backward"))
+            found = pool(x, *self.parameters)[1]
+            indices = [found.new_empty_strided(*self.indices).copy_(found)]
+        return lambda: stock[self.operator](dy, x, *self.parameters, *indices), [dy, *indices]

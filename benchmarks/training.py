@@ -72,7 +72,7 @@ def _arguments() -> argparse.Namespace:
         "--stores",
         type=Path,
         metavar="FOLDER",
-        help="keep each row's database here; one that is there saves tuning, but hides its cost",
+        help="keep each row's database here, with what tuning it has cost, and use them again",
     )
     parser.add_argument("--commit", help="needed where git cannot tell")
     return parser.parse_args()
@@ -87,8 +87,11 @@ def _measure(case: Case, effort: str | None, stores: Path | None, processes: Fre
         def in_new_process(*arguments: str | None) -> Any:
             return processes.run([case.model, case.layout, case.batch, *arguments], environ)
 
-        row: Row = {"tuned_before": store.exists()}
-        row |= in_new_process("steady", effort, shapes)
+        spent = store.with_suffix(".seconds")
+        earlier_s = float(spent.read_text()) if spent.exists() else 0.0
+        row: Row = {"tuned_before": store.exists()} | in_new_process("steady", effort, shapes)
+        row["tuning_cost_s"] += earlier_s
+        spent.write_text(str(row["tuning_cost_s"]))
         if case.has_first_step:
             tune = [sys.executable, "-m", "convtune.app.cli", "tune", shapes, "--plans", plans]
             lookup = [*tune, "--effort", "quick", "--mode", "lookup"]
@@ -105,11 +108,12 @@ def _marked(text: str, reached: bool) -> str:
 
 def _payback(row: Row) -> str:
     saved_s = row["stock_s"] - row["tuned_s"]
-    if row["tuned_before"]:
-        return "not measured"
     # A smaller gain cannot be told from noise.
-    gains = saved_s > 0.01 * row["stock_s"]
-    return f"{math.ceil(row['tuning_cost_s'] / saved_s):,}" if gains else "never"
+    if saved_s <= 0.01 * row["stock_s"] or row["removed"]:
+        return "never"
+    # An earlier run's cost also holds its own start, and passes that may no longer be needed.
+    bound = "at most " if row["tuned_before"] else ""
+    return f"{bound}{math.ceil(row['tuning_cost_s'] / saved_s):,}"
 
 
 def _cells(case: Case, row: Row) -> list[str]:

@@ -1,6 +1,7 @@
 """One row of benchmarks.training, in a process of its own. Prints its figures as JSON."""
 
 import json
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -20,9 +21,9 @@ Step = Callable[[], float]
 _SERVICE_START_S = 8.0
 _SERVICE_END_S = 6.0
 _WHILE_TUNING_S = 3.0
-_BY_TURNS_S = 4.0
-_FEWEST_TURNS = 6
-_STEPS_A_TURN = 4
+_LEAST_TURNS_S = 3.0
+_MOST_TURNS_S = 15.0
+_ENOUGH_ERROR = 0.003
 
 
 def _training_step(model_name: str, layout: str, batch: int) -> Step:
@@ -40,10 +41,11 @@ def _training_step(model_name: str, layout: str, batch: int) -> Step:
 
     def step() -> float:
         began = time.perf_counter()
-        model.zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
             loss = torch.nn.functional.cross_entropy(model(x), labels)
         loss.backward()
+        # Here, so that no gradient pins a segment when the allocator's cache is emptied.
+        model.zero_grad()
         torch.cuda.synchronize()
         return time.perf_counter() - began
 
@@ -67,15 +69,22 @@ def _peak_bytes(step: Step) -> int:
 
 
 def _by_turns(step: Step) -> tuple[float, float]:
-    """The median step of stock, and with the hook."""
+    """The median step of stock, and with the hook. A step that the host paces needs more turns."""
     times: dict[bool, list[float]] = {True: [], False: []}
-    deadline, turns = time.monotonic() + _BY_TURNS_S, 0
-    while turns < _FEWEST_TURNS or time.monotonic() < deadline:
-        for stock in (True, False) if turns % 2 else (False, True):
+    began = time.monotonic()
+    while (spent_s := time.monotonic() - began) < _LEAST_TURNS_S or (
+        spent_s < _MOST_TURNS_S and _standard_error(times[True], times[False]) > _ENOUGH_ERROR
+    ):
+        for stock in (True, False, False, True):
             with convtune.paused() if stock else nullcontext():
-                times[stock] += [step() for _ in range(_STEPS_A_TURN)]
-        turns += 1
+                times[stock].append(step())
     return statistics.median(times[True]), statistics.median(times[False])
+
+
+def _standard_error(stock: list[float], tuned: list[float]) -> float:
+    """Roughly that of the median ratio, as a share of it."""
+    low, median, high = statistics.quantiles(a / b for a, b in zip(stock, tuned, strict=True))
+    return (high - low) / median / math.sqrt(len(stock))
 
 
 def steady(step: Step, effort: str | None, shapes: str) -> dict[str, Any]:

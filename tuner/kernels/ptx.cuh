@@ -114,3 +114,26 @@ __device__ __forceinline__ float max_or_nan(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+
+// The same for two 16-bit elements at once.
+__device__ __forceinline__ unsigned max_or_nan(unsigned a, unsigned b) {
+#if defined(FLOAT16)
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#else
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#endif
+  return a;
+}
+
+// Each half is all ones if those halves are equal as numbers, and otherwise zero.
+__device__ __forceinline__ unsigned equal_halves(unsigned a, unsigned b) {
+#if defined(FLOAT16)
+  asm("set.eq.u32.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#elif __CUDA_ARCH__ >= 900
+  asm("set.eq.u32.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#else
+  a = (widen_half(a, false) == widen_half(b, false) ? 0xffffu : 0) |
+      (widen_half(a, true) == widen_half(b, true) ? 0xffff0000u : 0);
+#endif
+  return a;
+}

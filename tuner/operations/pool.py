@@ -15,6 +15,7 @@ from convtune.tuner.accuracy import Tolerance, rounding_tolerance
 from convtune.tuner.backend import Addresses
 from convtune.tuner.errors import InvalidInputError, require
 from convtune.tuner.kernels.pool import Axis, PoolEach, PoolTask, Routing
+from convtune.tuner.kernels.pool_tiles import PoolTiles
 from convtune.tuner.kernels.program import Program, Stage, each_element
 from convtune.tuner.operation import Array, Cudnn, CudnnPlan, Operation
 from convtune.tuner.operations.windows import (
@@ -38,9 +39,9 @@ from convtune.tuner.spelling import (
 )
 from convtune.tuner.task import Operand, Sizes
 
-TEMPLATES = (PoolEach,)
+TEMPLATES = (PoolTiles, PoolEach)
 
-# Of cudnnPoolingMode_t. The maximum's is CUDNN_POOLING_MAX_DETERMINISTIC.
+# Of cudnnPoolingMode_t. Only CUDNN_POOLING_MAX uses atomics, so 3 is its deterministic twin.
 _CUDNN_MODES = {Routing.OVER_WINDOW: 1, Routing.OVER_INPUT: 2, Routing.TO_MAXIMUM: 3}
 _PROPAGATE_NAN = 1
 _LARGEST_FLOAT16_SCALE = 4096.0
@@ -129,8 +130,8 @@ class PoolGradient(PoolTask, Operation):
                 dx[:, :, index[inside]] += shares[:, :, inside]
         else:
             winners = inputs[1] if self.routing is Routing.TO_INDEX else self._forward(inputs[1])[1]
-            image, channel, *_ = np.indices(dy.shape, sparse=True)
-            np.add.at(dx, (image, channel, winners), dy)
+            volumes = np.indices(dy.shape, sparse=True)[:2]
+            np.add.at(dx, (*volumes, winners), dy)
         return dx.reshape(self.x_shape)
 
     def reference(self) -> Program:
@@ -153,7 +154,7 @@ class PoolGradient(PoolTask, Operation):
         large, small = cudnn.tensor(self.x_shape), cudnn.tensor(self.y_shape)
 
         def run(at: Addresses, stream: int) -> None:
-            # An average ignores x and y, but not every version lets them be null.
+            # An average has no use for x and y. Real buffers stand in, in case null is refused.
             x, y = (at.out, at.first) if self.averages else (at.second, at.third)
             read = (cudnn.one, small, y, small, at.first, large, x)
             cudnn.launch(stream, "cudnnPoolingBackward", pooling, *read, cudnn.zero, large, at.out)

@@ -129,3 +129,13 @@ inline void multiply_add(float (&sum)[4], const Bits<16>& a, unsigned b0, unsign
 
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float __fdividef(float a, float b) { return a / b; }
+
+inline unsigned max_or_nan(unsigned a, unsigned b) {
+  auto half = [&](bool high) { return max_or_nan(widen_half(a, high), widen_half(b, high)); };
+  return narrow_pair(half(false), half(true));
+}
+
+inline unsigned equal_halves(unsigned a, unsigned b) {
+  auto half = [&](bool high) { return widen_half(a, high) == widen_half(b, high) ? 0xffffu : 0; };
+  return half(false) | half(true) << 16;
+}

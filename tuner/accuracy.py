@@ -26,7 +26,7 @@ _LOSS_PER_ROOT_TERM = 16
 _LAST_ELEMENTS = 32
 # A sum may be rounded before its bias is added, and the tolerance has room for a bias this small.
 _BIAS_SCALE = 0.3
-_RELU6_SPREAD = 3.0
+_RECTIFIED_SPREAD = 3.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ def input_scales(geometry: Geometry) -> tuple[float, ...]:
 
 def _spread(geometry: Geometry) -> float:
     """Only sums that pass 6 can tell relu6 from relu."""
-    return _RELU6_SPREAD if geometry.epilogue.activation is Activation.RELU6 else 1.0
+    rectified = geometry.epilogue.activation in (Activation.RELU, Activation.RELU6)
+    return _RECTIFIED_SPREAD if rectified else 1.0
 
 
 def tolerance(geometry: Geometry) -> Tolerance:

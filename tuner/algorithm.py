@@ -9,7 +9,7 @@ from convtune.tuner.environment import EnvironmentId
 from convtune.tuner.errors import InvalidInputError, LoadError
 from convtune.tuner.kernels import DIRECT_NAME
 from convtune.tuner.record import Record, parse
-from convtune.tuner.rewrites import Choice
+from convtune.tuner.rewrites import UNFUSED, Choice
 
 RUNTIME_COMPILED = "runtime_compiled"
 
@@ -178,7 +178,14 @@ def is_generated(algorithm: Algorithm) -> bool:
     return ours and algorithm.name != DIRECT_NAME
 
 
+def is_unfused(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, RewriteAlgorithm) and algorithm.choice == UNFUSED
+
+
 def is_slow_to_build(algorithm: Algorithm) -> bool:
+    if is_unfused(algorithm):
+        # They all share one small kernel.
+        return is_slow_to_build(innermost(algorithm))
     if isinstance(algorithm, EngineAlgorithm):
         return RUNTIME_COMPILED in algorithm.notes
     return is_generated(algorithm)

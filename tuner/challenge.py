@@ -10,6 +10,7 @@ from convtune.tuner.algorithm import (
     innermost,
     is_generated,
     is_slow_to_build,
+    is_unfused,
     runs_on_cudnn_alone,
 )
 from convtune.tuner.bench import Bench, WorkerLostError
@@ -111,6 +112,9 @@ class Challenge:
         inner = innermost(algorithm)
         if not isinstance(inner, EngineAlgorithm):
             return True
-        best = fastest(p for p in self._trials.valid() if runs_on_cudnn_alone(p.algorithm))
-        winner = best.algorithm if best else None
+        valid = self._trials.valid()
+        # A fused graph numbers its engines differently from the plain one in a rewrite.
+        unfused = [p for p in valid if is_unfused(p.algorithm)]
+        best = fastest(unfused or (p for p in valid if runs_on_cudnn_alone(p.algorithm)))
+        winner = innermost(best.algorithm) if best else None
         return isinstance(winner, EngineAlgorithm) and winner.engine == inner.engine

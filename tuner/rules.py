@@ -69,8 +69,10 @@ def _winograd_overflows(geometry: Geometry, algorithm: Algorithm) -> bool:
 
 
 def _engine(direction: Pass, index: int, axes: int | None = None, **knobs: int) -> Matcher:
+    """Of the plain graph. In a fused one, the same index is another engine."""
     return lambda geometry, algorithm: (
         isinstance(algorithm, EngineAlgorithm)
+        and not geometry.epilogue
         and (geometry.direction, algorithm.engine) == (direction, index)
         and axes in (None, geometry.axes)
         and knobs.items() <= algorithm.knobs.items()

@@ -4,9 +4,19 @@ import itertools
 
 import numpy as np
 
+from convtune.tuner.accuracy import input_scales
 from convtune.tuner.geometry import OPERANDS
 from convtune.tuner.problem import Pass
 from convtune.tuner.task import dense_strides
+from tests.tuner.storage import decode, encode
+
+_ACTIVATIONS = {
+    "none": lambda v: v,
+    "relu": lambda v: np.where(v < 0, 0, v),
+    "relu6": lambda v: np.where(v < 0, 0, np.where(v > 6, 6, v)),
+    "sigmoid": lambda v: (1 + np.tanh(v / 2)) / 2,
+    "tanh": np.tanh,
+}
 
 
 def _meetings(problem):
@@ -20,6 +30,15 @@ def _meetings(problem):
 
 
 def expected(problem, pass_, tensors):
+    out = sums(problem, pass_, tensors)
+    if pass_ is not Pass.FORWARD:
+        return out
+    if problem.bias:
+        out += np.reshape(tensors["b"], (-1, *[1] * (out.ndim - 2)))
+    return _ACTIVATIONS[problem.activation](out)
+
+
+def sums(problem, pass_, tensors):
     first, second, written = OPERANDS[pass_]
     arrays = {name[-1]: np.asarray(tensors[name], np.float64) for name in (first, second)}
     out = arrays[written[-1]] = np.zeros(problem.shape_of(written))
@@ -41,13 +60,30 @@ def expected(problem, pass_, tensors):
 def host_buffers(problem, pass_, seed=0):
     """Random inputs and a poisoned output, as views that are dense in the problem's layout."""
     random, buffers = np.random.default_rng(seed), {}
-    for name in OPERANDS[pass_]:
+    for name in (*OPERANDS[pass_], *{"b"} & set(problem.operands(pass_))):
         shape = problem.shape_of(name)
         flat = random.normal(size=np.prod(shape)).astype(problem.dtype.value)
         strides = [step * flat.itemsize for step in dense_strides(shape, problem.layout)]
         buffers[name] = np.ndarray(shape, flat.dtype, flat, strides=strides)
     buffers[OPERANDS[pass_][2]][...] = np.nan
     return buffers
+
+
+def random_storage(problem, pass_, seed=0):
+    """Flat buffers by name, with a poisoned output."""
+    random, names = np.random.default_rng(seed), problem.operands(pass_)
+    values = {name: random.normal(size=np.prod(problem.shape_of(name))) for name in names}
+    values[names[-1]][:] = np.nan
+    if problem.for_pass(pass_).epilogue:
+        # Large sums would hide the bias, and saturate the activation.
+        for name, scale in zip(names, input_scales(problem.task(pass_)), strict=False):
+            values[name] *= scale
+    return {name: encode(values[name], problem.dtype.value) for name in names}
+
+
+def assert_storage_right(problem, pass_, flat):
+    tensors = {name: decode(flat[name], problem.shape_of(name), problem.layout) for name in flat}
+    assert_close(problem, tensors[problem.operands(pass_)[-1]], expected(problem, pass_, tensors))
 
 
 def assert_close(problem, got, wanted):

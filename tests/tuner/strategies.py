@@ -2,6 +2,7 @@
 
 from hypothesis import strategies as st
 
+from convtune.tuner.epilogue import Activation, Epilogue
 from convtune.tuner.errors import InvalidInputError
 from convtune.tuner.problem_spec import parse_problem
 
@@ -36,6 +37,19 @@ def random_problem(random, dtypes):
             return parse_problem(fields)
         except InvalidInputError:
             continue
+
+
+EPILOGUES = [
+    {"bias": bias, "activation": activation.value}
+    for bias in (True, False)
+    for activation in Activation
+    if Epilogue(bias, activation)
+]
+
+
+def fused(problem, turn):
+    """With each epilogue in turn."""
+    return parse_problem(problem.model_dump(mode="json") | EPILOGUES[turn % len(EPILOGUES)])
 
 
 def problems(dtypes=("float16", "float32", "float64")):

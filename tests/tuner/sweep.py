@@ -10,7 +10,7 @@ from convtune.tuner.effort import BUDGETS, Effort
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.catalogue import KernelCatalogue
 from convtune.tuner.problem import Pass
-from tests.tuner.strategies import random_thin_problem
+from tests.tuner.strategies import fused, random_thin_problem
 
 SHORTLIST = BUDGETS[Effort.STANDARD].shortlist
 
@@ -21,6 +21,10 @@ _CHOICES = 3
 
 def sweep_geometry(seed, largest=72):
     return Geometry.of(random_thin_problem(random.Random(seed), largest), list(Pass)[seed % 3])
+
+
+def fused_geometry(seed, largest=72):
+    return fused(random_thin_problem(random.Random(seed), largest), seed).task(Pass.FORWARD)
 
 
 def generated_algorithms(device, geometry, source):
@@ -39,7 +43,7 @@ def generated_algorithms(device, geometry, source):
 
 def sanitized_cases(device):
     for seed in range(_SANITIZED_PROBLEMS):
-        geometry = sweep_geometry(seed, largest=15)
+        geometry = (sweep_geometry if seed % 4 else fused_geometry)(seed, largest=15)
         yield geometry, generated_algorithms(device, geometry, random.Random(seed))
 
 
@@ -53,10 +57,11 @@ def main():
     for geometry, algorithms in sanitized_cases(device):
         for algorithm in algorithms:
             plan = CudaCatalogue(device, geometry).build(algorithm)
-            sizes = [math.prod(shape) * geometry.dtype.itemsize for shape in geometry.shapes]
+            sizes = map(geometry.bytes_of, (*geometry.inputs, geometry.output))
             # No pool and no guard zones: the sanitizer must see where each buffer ends.
             buffers = [cupy.cuda.Memory(size) for size in (*sizes, plan.workspace_bytes)]
-            plan.run(Addresses(*(buffer.ptr for buffer in buffers)), 0)
+            *inputs, out, workspace = (buffer.ptr for buffer in buffers)
+            plan.run(Addresses.of(inputs, out, workspace), 0)
             cupy.cuda.runtime.deviceSynchronize()
             launched += 1
     print(f"{launched} programs launched")

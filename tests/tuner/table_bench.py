@@ -91,15 +91,15 @@ class TableBench:
         return [self._final_us.get(a.name, self._rows[a.name][2]) for a, _ in batches]
 
 
-def run_of(bench, effort=Effort.STANDARD, rules=None):
-    geometry, rules = Geometry.of(PROBLEM, Pass.FORWARD), rules or Rules()
+def run_of(bench, effort=Effort.STANDARD, rules=None, problem=PROBLEM):
+    geometry, rules = Geometry.of(problem, Pass.FORWARD), rules or Rules()
     search = Search(
         bench, BUDGETS[effort], lambda a: rules.objection(geometry, a, (9, 19, 0)), lambda _: None
     )
     profiles = search.run()
     return Run(
         environment=GPU,
-        problem=PROBLEM,
+        problem=problem,
         pass_=Pass.FORWARD,
         effort=effort,
         started_at=datetime.now(UTC),

@@ -5,22 +5,19 @@ import random
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import convtune
 from convtune.tuner.algorithm import KernelAlgorithm
 from convtune.tuner.effort import Effort
-from convtune.tuner.geometry import OPERANDS
 from convtune.tuner.problem import Pass
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.results import Status
 from convtune.tuner.rules import Rules, WinogradMode
 from convtune.tuner.selection import Limits, select
 from convtune.tuner.tuning import Tuner
-from tests.tuner.oracle import assert_close, expected
-from tests.tuner.storage import decode, encode
-from tests.tuner.strategies import random_problem
+from tests.tuner.oracle import assert_storage_right, random_storage
+from tests.tuner.strategies import EPILOGUES, fused, random_problem
 
 pytestmark = pytest.mark.gpu
 
@@ -37,11 +34,7 @@ def tuner(gpu_device):
 def assert_launches_right(problem, pass_, algorithm, captured):
     import cupy
 
-    generator = np.random.default_rng(1)
-    flat = {
-        name: encode(generator.normal(size=np.prod(problem.shape_of(name))), problem.dtype.value)
-        for name in OPERANDS[pass_]
-    }
+    flat = random_storage(problem, pass_, seed=1)
     buffers = {name: cupy.asarray(values) for name, values in flat.items()}
     launch = convtune.load(problem.model_dump_json(), pass_.value, algorithm.model_dump_json())
     workspace = cupy.empty(launch.workspace_bytes, cupy.uint8)
@@ -53,23 +46,42 @@ def assert_launches_right(problem, pass_, algorithm, captured):
     if captured:
         stream.end_capture().launch(stream)
     stream.synchronize()
-    written = OPERANDS[pass_][2]
-    inputs = {n: decode(flat[n], problem.shape_of(n), problem.layout) for n in flat}
-    got = decode(buffers[written].get(), problem.shape_of(written), problem.layout)
-    assert_close(problem, got, expected(problem, pass_, inputs))
+    written = problem.operands(pass_)[-1]
+    assert_storage_right(problem, pass_, flat | {written: buffers[written].get()})
+
+
+def assert_winners_right(tuner, problem, pass_, seed):
+    direct = KernelAlgorithm(name="direct_kernel", environment=tuner.device.environment.id)
+    run = tuner.tune(problem, pass_, Effort.QUICK)
+    best = select(run, Limits(), Rules()).best
+    tightest = select(run, Limits(0, deterministic=True), Rules()).best
+    assert_launches_right(problem, pass_, best.algorithm, captured=True)
+    assert_launches_right(problem, pass_, tightest.algorithm, captured=False)
+    assert_launches_right(problem, pass_, direct, captured=seed % 2)
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_problem_gets_right_winners(tuner, seed):
     problem = random_problem(random.Random(seed), [DTYPES[seed % 4]])
-    direct = KernelAlgorithm(name="direct_kernel", environment=tuner.device.environment.id)
     for pass_ in Pass:
-        run = tuner.tune(problem, pass_, Effort.QUICK)
-        best = select(run, Limits(), Rules()).best
-        tightest = select(run, Limits(0, deterministic=True), Rules()).best
-        assert_launches_right(problem, pass_, best.algorithm, captured=True)
-        assert_launches_right(problem, pass_, tightest.algorithm, captured=False)
-        assert_launches_right(problem, pass_, direct, captured=seed % 2)
+        assert_winners_right(tuner, problem, pass_, seed)
+
+
+@pytest.mark.parametrize("seed", range(2 * len(EPILOGUES)))
+def test_random_problem_with_an_epilogue_gets_right_winners(tuner, seed):
+    problem = fused(random_problem(random.Random(seed), DTYPES[:3]), seed)
+    assert_winners_right(tuner, problem, Pass.FORWARD, seed)
+
+
+@pytest.mark.parametrize("activation", ["none", "relu"])
+def test_fused_run_holds_every_family(tuner, activation):
+    epilogue = {"bias": True, "activation": activation}
+    problem = parse_problem({**LAYER, "dtype": "float16", "layout": "channels_last", **epilogue})
+    run = tuner.tune(problem, Pass.FORWARD)
+    ran = (p.algorithm for p in run.profiles if p.status in (Status.OK, Status.ABANDONED))
+    families = {getattr(a, "rewrite", a.kind): a for a in ran}
+    for family in ("cudnn_engine", "cudnn_classic", "unfused"):
+        assert_launches_right(problem, Pass.FORWARD, families[family], captured=True)
 
 
 def test_run_holds_every_kind_of_candidate(tuner):

@@ -14,11 +14,12 @@ from convtune.tuner.devices import open_backend
 from convtune.tuner.profiler import MemoryPolicy, Profiler
 from convtune.tuner.results import ProfileResult, Status
 from convtune.tuner.rules import Rules
-from tests.tuner.sweep import SHORTLIST, generated_algorithms, sweep_geometry
+from tests.tuner.sweep import SHORTLIST, fused_geometry, generated_algorithms, sweep_geometry
 
 pytestmark = pytest.mark.gpu
 
 PROBLEMS = 320
+FUSED_PROBLEMS = 90
 DECLINED = (Status.UNSUPPORTED, Status.SKIPPED)
 
 
@@ -36,7 +37,16 @@ def checked(profiler, outcome):
 
 @pytest.mark.parametrize("seed", range(PROBLEMS))
 def test_no_candidate_is_wrong(gpu_device, profiler, seed, record_property):
-    geometry, cudnn = sweep_geometry(seed), gpu_device.environment.cudnn_version
+    assert_none_wrong(gpu_device, profiler, sweep_geometry(seed), seed, record_property)
+
+
+@pytest.mark.parametrize("seed", range(FUSED_PROBLEMS))
+def test_no_candidate_with_an_epilogue_is_wrong(gpu_device, profiler, seed, record_property):
+    assert_none_wrong(gpu_device, profiler, fused_geometry(seed), seed, record_property)
+
+
+def assert_none_wrong(gpu_device, profiler, geometry, seed, record_property):
+    cudnn = gpu_device.environment.cudnn_version
     profiler.open(geometry, MemoryPolicy())
     listed = profiler.challengers(math.inf, SHORTLIST)
     listed += generated_algorithms(gpu_device, geometry, random.Random(seed))

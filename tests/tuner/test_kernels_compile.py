@@ -8,7 +8,7 @@ import pytest
 from convtune.tuner import kernels
 from convtune.tuner.kernels.registry import TEMPLATES
 from convtune.tuner.spelling import DType
-from tests.tuner.kernels.cases import random_case
+from tests.tuner.kernels.cases import WITH_AN_EPILOGUE, random_case
 from tests.tuner.nvrtc import compile_log
 from tests.tuner.operations.cases import OPS, random_task
 from tests.tuner.operations.harness import some_programs
@@ -32,6 +32,13 @@ def test_fixed_kernel_compiles_without_a_warning(names, dtype, architecture):
 @each_architecture
 def test_template_compiles_without_a_warning(name, seed, architecture):
     *_, program = random_case(TEMPLATES[name], seed)
+    assert compile_log(program.source(), architecture) == (0, "")
+
+
+@pytest.mark.parametrize("name", WITH_AN_EPILOGUE)
+@pytest.mark.parametrize(("seed", "architecture"), [(1, "sm_80"), (3, "sm_90"), (8, "sm_90")])
+def test_template_with_an_epilogue_compiles_without_a_warning(name, seed, architecture):
+    *_, program = random_case(TEMPLATES[name], seed, epilogue=True)
     assert compile_log(program.source(), architecture) == (0, "")
 
 

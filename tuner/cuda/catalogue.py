@@ -1,5 +1,6 @@
 """Every algorithm that a GPU offers for one geometry, and the one way to build each."""
 
+import functools
 from itertools import islice
 
 from convtune.tuner import kernels, rewrites
@@ -15,6 +16,7 @@ from convtune.tuner.algorithm import (
 from convtune.tuner.backend import Candidate, Catalogue, Plan
 from convtune.tuner.cuda.cudnn_catalogue import CudnnCatalogue
 from convtune.tuner.cuda.direct import DirectPlan
+from convtune.tuner.cuda.finished_plan import FinishedPlan
 from convtune.tuner.cuda.kernel import on_gpu
 from convtune.tuner.cuda.operation_catalogue import OperationCatalogue
 from convtune.tuner.cuda.program_plan import ProgramPlan, runs_programs
@@ -25,8 +27,9 @@ from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.catalogue import KernelCatalogue
+from convtune.tuner.kernels.elementwise import Elementwise
 from convtune.tuner.operation import Operation
-from convtune.tuner.rewrites import Call, Choice, Recipe
+from convtune.tuner.rewrites import UNFUSED, Call, Choice, Recipe
 from convtune.tuner.spelling import Layout
 from convtune.tuner.task import Task
 
@@ -51,7 +54,7 @@ class CudaCatalogue:
     def candidates(self) -> list[Candidate]:
         here = self._device.environment.id
         direct = KernelAlgorithm.of(here, kernels.DIRECT_NAME, kernels.DIRECT_VERSION, {})
-        return [*self.cudnn.candidates, Candidate(direct, Tier.LAST_RESORT)]
+        return [*self.cudnn.candidates, *self._unfused(), Candidate(direct, Tier.LAST_RESORT)]
 
     def challengers(self, rival_us: float, count: int) -> list[Algorithm]:
         if not runs_programs(self._device.index):
@@ -82,12 +85,16 @@ class CudaCatalogue:
             if isinstance(algorithm, RewriteAlgorithm):
                 algorithm.require_version(rewrites.VERSION)
                 recipe, inner = self.rewritten(algorithm.choice)
-                return RewritePlan(gpu, recipe, inner.build(algorithm.inner))
+                plan = inner.build(algorithm.inner)
+                if algorithm.choice != UNFUSED:
+                    plan = RewritePlan(gpu, recipe, plan)
+                return FinishedPlan(plan, self._finish) if recipe.trailing else plan
             if isinstance(algorithm, KernelAlgorithm):
                 if algorithm.name != kernels.DIRECT_NAME:
                     return ProgramPlan(gpu, self.kernels.program(algorithm))
                 algorithm.require_version(kernels.DIRECT_VERSION)
-                return DirectPlan(gpu, self._geometry)
+                plan = DirectPlan(gpu, self._geometry)
+                return FinishedPlan(plan, self._finish) if self._geometry.epilogue else plan
         raise UnsupportedError(f"there is no GPU algorithm named {algorithm.name}")
 
     def rewritten(self, choice: Choice) -> "tuple[Recipe, CudaCatalogue]":
@@ -99,6 +106,21 @@ class CudaCatalogue:
 
     def wrapped(self, choice: Choice, inner: InnerAlgorithm) -> RewriteAlgorithm:
         return RewriteAlgorithm.of(choice, rewrites.VERSION, inner)
+
+    @functools.cached_property
+    def _finish(self) -> Plan:
+        return ProgramPlan(self._device.index, Elementwise(self._geometry).likeliest())
+
+    def _unfused(self) -> list[Candidate]:
+        """The plain problem's, less those that seldom win and are dear to try."""
+        if not self._geometry.epilogue or not runs_programs(self._device.index):
+            return []
+        return [
+            Candidate(self.wrapped(UNFUSED, c.algorithm), c.tier)
+            for c in self.rewritten(UNFUSED)[1].cudnn.candidates
+            if isinstance(c.algorithm, ClassicAlgorithm | EngineAlgorithm)
+            and c.tier <= (Tier.LIKELY if is_slow_to_build(c.algorithm) else Tier.LONG_SHOT)
+        ]
 
     def _variants(self, algorithm: Algorithm) -> list[InnerAlgorithm]:
         if isinstance(algorithm, EngineAlgorithm):

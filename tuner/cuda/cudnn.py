@@ -17,6 +17,7 @@ BINDING_VERSION = 1
 """Of every algorithm that runs on cuDNN alone."""
 DATA_TYPES = {DType.FLOAT32: 0, DType.FLOAT64: 1, DType.FLOAT16: 2, DType.BFLOAT16: 9}
 CROSS_CORRELATION = 1
+PROPAGATE_NAN = 1
 
 # The BAD_PARAM and NOT_SUPPORTED families; cuDNN uses both to turn a problem down.
 _DECLINED = range(2000, 4000)
@@ -38,6 +39,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cudnnSetConvolutionNdDescriptor": (_P, c_int, _P, _P, _P, c_int, c_int),
     "cudnnSetConvolutionGroupCount": (_P, c_int),
     "cudnnSetConvolutionMathType": (_P, c_int),
+    "cudnnConvolutionBiasActivationForward": (*_CONVOLUTION, _P, _P, _P, _P, _P),
     **{
         f"cudnn{verb}{kind}Descriptor": (_P,)
         for verb in ("Create", "Destroy")

@@ -8,7 +8,7 @@ from math import inf
 from convtune.tuner.algorithm import ClassicAlgorithm, EngineAlgorithm
 from convtune.tuner.backend import Candidate, Plan
 from convtune.tuner.classic import classic_algorithms
-from convtune.tuner.cuda.classic_plan import ClassicPlan
+from convtune.tuner.cuda.classic_plan import ClassicPlan, FusedClassicPlan
 from convtune.tuner.cuda.cudnn import BINDING_VERSION, handle_for
 from convtune.tuner.cuda.engines import Engines, HeuristicMode, Knobs
 from convtune.tuner.cuda.tiers import classic_tier, engine_tier
@@ -53,7 +53,8 @@ class CudnnCatalogue:
         """Call it with the GPU's context current."""
         algorithm.require_version(BINDING_VERSION)
         if isinstance(algorithm, ClassicAlgorithm):
-            return ClassicPlan(self._handle, self._geometry, algorithm)
+            kind = FusedClassicPlan if self._geometry.epilogue else ClassicPlan
+            return kind(self._handle, self._geometry, algorithm)
         return self._engines.plan(algorithm.engine, algorithm.knobs)
 
     def _named(self, index: int, knobs: Knobs) -> EngineAlgorithm:

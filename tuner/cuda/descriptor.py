@@ -9,6 +9,7 @@ from convtune.tuner.cuda import cudnn
 
 
 class Kind(IntEnum):
+    POINTWISE = 0
     CONVOLUTION = 1
     ENGINE = 2
     ENGINE_CONFIG = 3
@@ -19,6 +20,7 @@ class Kind(IntEnum):
     FORWARD = 10
     BACKWARD_FILTER = 11
     BACKWARD_DATA = 12
+    POINTWISE_OPERATION = 13
     GRAPH = 15
     VARIANT_PACK = 16
     TENSOR = 17
@@ -27,6 +29,7 @@ class Kind(IntEnum):
 class Type(IntEnum):
     HANDLE = 0
     DATA_TYPE = 1
+    BOOLEAN = 2
     INT64 = 3
     FLOAT = 4
     DOUBLE = 5
@@ -34,13 +37,16 @@ class Type(IntEnum):
     CONVOLUTION_MODE = 7
     HEURISTIC_MODE = 8
     KNOB = 9
+    NAN_PROPAGATION = 10
     NUMERICAL_NOTE = 11
+    POINTWISE_MODE = 14
     DESCRIPTOR = 15
     BEHAVIOUR_NOTE = 19
 
 
 _C_TYPES: dict[Type, Any] = {
     Type.HANDLE: ctypes.c_void_p,
+    Type.BOOLEAN: ctypes.c_bool,
     Type.INT64: ctypes.c_int64,
     Type.FLOAT: ctypes.c_float,
     Type.DOUBLE: ctypes.c_double,
@@ -58,6 +64,10 @@ class Attribute(NamedTuple):
         return (_C_TYPES.get(self.type, ctypes.c_int) * count)(*values)
 
 
+POINTWISE_MODE = Attribute(0, Type.POINTWISE_MODE)
+POINTWISE_COMPUTE_TYPE = Attribute(1, Type.DATA_TYPE)
+POINTWISE_NAN_PROPAGATION = Attribute(2, Type.NAN_PROPAGATION)
+POINTWISE_UPPER_CLIP = Attribute(4, Type.DOUBLE)
 CONVOLUTION_COMPUTE_TYPE = Attribute(100, Type.DATA_TYPE)
 CONVOLUTION_MODE = Attribute(101, Type.CONVOLUTION_MODE)
 CONVOLUTION_DILATIONS = Attribute(102, Type.INT64)
@@ -75,6 +85,10 @@ PLAN_CONFIG = Attribute(401, Type.DESCRIPTOR)
 PLAN_WORKSPACE_BYTES = Attribute(402, Type.INT64)
 CHOICE_KNOB = Attribute(600, Type.KNOB)
 CHOICE_VALUE = Attribute(601, Type.INT64)
+OPERATION_POINTWISE = Attribute(750, Type.DESCRIPTOR)
+OPERATION_INPUT = Attribute(751, Type.DESCRIPTOR)
+OPERATION_OTHER_INPUT = Attribute(752, Type.DESCRIPTOR)
+OPERATION_OUTPUT = Attribute(753, Type.DESCRIPTOR)
 GRAPH_HANDLE = Attribute(800, Type.HANDLE)
 GRAPH_OPERATIONS = Attribute(801, Type.DESCRIPTOR)
 GRAPH_ENGINE_COUNT = Attribute(802, Type.INT64)
@@ -83,6 +97,7 @@ TENSOR_DATA_TYPE = Attribute(901, Type.DATA_TYPE)
 TENSOR_SIZES = Attribute(902, Type.INT64)
 TENSOR_STRIDES = Attribute(903, Type.INT64)
 TENSOR_ID = Attribute(906, Type.INT64)
+TENSOR_IS_VIRTUAL = Attribute(907, Type.BOOLEAN)
 PACK_IDS = Attribute(1000, Type.INT64)
 PACK_POINTERS = Attribute(1001, Type.POINTER)
 PACK_WORKSPACE = Attribute(1003, Type.POINTER)

@@ -46,18 +46,23 @@ class HeuristicMode(IntEnum):
 
 
 @functools.lru_cache(maxsize=_REMEMBERED_PACKS)
-def _variant_pack(addresses: Addresses) -> Descriptor:
+def _variant_pack(addresses: Addresses, bias: bool) -> Descriptor:
     """Making one costs more than the launch, and a training step reuses its addresses."""
     workspace = round_up(addresses.workspace, _WORKSPACE_ALIGNMENT)
+    pointers = (*addresses[:3], *[addresses.third] * bias)
+    identities = TENSOR_IDS[: len(pointers)]
     return Descriptor.finalized(
         Kind.VARIANT_PACK,
-        {d.PACK_POINTERS: addresses[:3], d.PACK_IDS: TENSOR_IDS, d.PACK_WORKSPACE: workspace},
+        {d.PACK_POINTERS: pointers, d.PACK_IDS: identities, d.PACK_WORKSPACE: workspace},
     )
 
 
 class EnginePlan:
-    def __init__(self, handle: cudnn.Handle, config: Descriptor, deterministic: bool) -> None:
+    def __init__(
+        self, handle: cudnn.Handle, config: Descriptor, deterministic: bool, bias: bool
+    ) -> None:
         self._handle = handle
+        self._bias = bias
         self._plan = Descriptor.finalized(
             Kind.PLAN, {d.PLAN_HANDLE: handle.pointer, d.PLAN_CONFIG: config}
         )
@@ -66,7 +71,7 @@ class EnginePlan:
         self.deterministic = deterministic
 
     def run(self, addresses: Addresses, stream: int) -> None:
-        pack = _variant_pack(addresses)
+        pack = _variant_pack(addresses, self._bias)
         self._handle.launch(stream, "cudnnBackendExecute", self._plan.pointer, pack.pointer)
 
 
@@ -163,4 +168,4 @@ class Engines:
         if knobs.get(_USE_TEXTURES):
             raise RefusedError("it creates textures at each launch, which breaks graph capture")
         deterministic = "nondeterministic" not in engine.notes
-        return EnginePlan(self._handle, engine.configure(knobs), deterministic)
+        return EnginePlan(self._handle, engine.configure(knobs), deterministic, g.epilogue.bias)

@@ -25,6 +25,7 @@ class RewritePlan:
                 self._steps.append((ProgramPlan(gpu, program), places))
 
     def run(self, addresses: Addresses, stream: int) -> None:
-        bases = (*addresses[:3], round_up(addresses.workspace, TEMPORARY_ALIGNMENT))
+        temporaries = round_up(addresses.workspace, TEMPORARY_ALIGNMENT)
+        bases = (*addresses[:3], temporaries, addresses.third)
         for plan, places in self._steps:
             plan.run(Addresses(*(bases[buffer] + offset for buffer, offset in places)), stream)

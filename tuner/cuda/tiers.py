@@ -31,13 +31,20 @@ def _is_hopeless(g: Geometry, general: bool, fft: bool) -> bool:
     return (general and wasteful) or (fft and g.groups > _HOPELESS_FFT_GROUPS)
 
 
+def _is_naive(algorithm: EngineAlgorithm, g: Geometry) -> bool:
+    """A fused graph has engines of its own, and its first may be a runtime-compiled one."""
+    return algorithm.engine == _NAIVE_ENGINE and not (g.epilogue and is_slow_to_build(algorithm))
+
+
 def engine_tier(algorithm: EngineAlgorithm, rank: float, geometry: Geometry) -> Tier:
     """`rank` is its place in the heuristics' lists, or infinite."""
-    if rank < _ESSENTIAL_RANKS:
+    naive = _is_naive(algorithm, geometry)
+    # The catch-all is cuDNN's first choice for many a fusion, which `unfused` serves far better.
+    if rank < _ESSENTIAL_RANKS and not (naive and geometry.epilogue):
         return Tier.ESSENTIAL
     if _is_hopeless(geometry, "tensor_core" not in algorithm.notes, "fft" in algorithm.notes):
         return Tier.HOPELESS
-    if algorithm.engine == _NAIVE_ENGINE:
+    if naive:
         # With one channel a group there is little for other engines to be clever about.
         return Tier.LIKELY if geometry.w[1] == 1 < geometry.groups else Tier.NAIVE
     if rank < _LIKELY_RANKS and not is_slow_to_build(algorithm):

@@ -69,6 +69,21 @@ __device__ __forceinline__ int staged_at(const Point& p, int channel) {
          p[W] * STAGE_PITCH[W] + channel * STAGE_CHANNEL_PITCH;
 }
 
+// `bias` begins at the block's first channel.
+__device__ __forceinline__ void finish(Sums& sums, const Stored* bias, int first_column,
+                                       int channels_left) {
+#pragma unroll
+  for (int n = 0; n < 2 * COLUMN_TILES; ++n) {
+    Column column(first_column + n / 2 * 8 + threadIdx.x % 4 * 2 + n % 2);
+    float own = bias_at(bias, column.channel, column.real && column.channel < channels_left);
+#pragma unroll
+    for (int m = 0; m < 2 * ROW_TILES; ++m) {
+      float& sum = sums[m / 2][n / 2][m % 2 * 2 + n % 2];
+      sum = activate(BIAS ? sum + own : sum, ACTIVATION);
+    }
+  }
+}
+
 // Puts the sums in shared memory in the output's own order.
 __device__ __forceinline__ void stage(Stored* staged, const Sums& sums, int first_row,
                                       int first_column) {
@@ -116,7 +131,8 @@ __device__ __forceinline__ void write_out(Stored* plain, const Stored* staged, c
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-    multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* packed) {
+    multiply(const Stored* window, const Stored*, Stored* plain, const Fragments* packed,
+             const Stored* bias) {
   int* slot_bytes = (int*)shared_memory();
   Cell* tile = (Cell*)shared_memory() + ceil_div(2 * STEPS, 4);
   Cell* staged_filter = tile + CELLS[WINDOW] * PLANE[WINDOW];
@@ -167,9 +183,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     __syncthreads();
   }
 
+  int first = job % OUT_BLOCKS * OUTS, channel = bundle * BUNDLE_CHANNELS[PLAIN] + first;
+  if constexpr (BIAS || ACTIVATION != NONE)
+    finish(sums, bias + channel, column_warp * 8 * COLUMN_TILES, BUNDLE_CHANNELS[PLAIN] - first);
   stage((Stored*)tile, sums, first_row, column_warp * 8 * COLUMN_TILES);
   __syncthreads();
-  int first = job % OUT_BLOCKS * OUTS;
-  plain += offset_of<PLAIN>(corner.plain, bundle * BUNDLE_CHANNELS[PLAIN] + first);
+  plain += offset_of<PLAIN>(corner.plain, channel);
   write_out(plain, (const Stored*)tile, corner.plain, BUNDLE_CHANNELS[PLAIN] - first);
 }

@@ -126,12 +126,13 @@ class _Shape:
             "ALONG_ROWS": self._along_rows,
             "STAGE_PITCH": self._pitches,
             "STAGE_CHANNEL_PITCH": self._channel_pitch,
+            **self._roles.geometry.epilogue.constants(),
         }
         stages = (
             Stage("pack_filter", ceil_div(self._packed_bytes, 8 * _PACK_THREADS), _PACK_THREADS),
             Stage("multiply", self._blocks, self._threads, self._shared),
         )
-        files = ("roles.cuh", "mma_cells.cuh", "mma_images.cu")
+        files = ("roles.cuh", "epilogue.cuh", "mma_cells.cuh", "mma_images.cu")
         return Program(files, self._roles.geometry.dtype, constants, stages, self._packed_bytes)
 
     def estimate_us(self) -> float:

@@ -14,6 +14,8 @@
 //   DIGITS, DIGIT_COUNT       by level; a digit is its size, then its stride in each form
 //   COPIES, ROW_START         vectors staged, or 0; where a row begins, from the tile's origin
 //   SOURCE_ELEMENTS, SUMMANDS, SUMMAND_STRIDE
+//
+// A move that writes a fused problem's output also finishes it; see Finish in rewrites/steps.py.
 
 enum Form { SOURCE, TARGET, FIRST_BOUND };
 enum Level { BLOCK, THREAD, COPY };
@@ -21,6 +23,7 @@ enum Level { BLOCK, THREAD, COPY };
 template <bool> struct Width { typedef int Signed; typedef unsigned Unsigned; };
 template <> struct Width<true> { typedef i64 Signed; typedef u64 Unsigned; };
 typedef Width<WIDE>::Signed Offset;
+typedef Width<(FINISH_END >= (1ll << 31))>::Unsigned Position;
 
 constexpr int VECTOR = 16 / ITEM;
 
@@ -102,7 +105,8 @@ __device__ __forceinline__ Run<LANES[M]> gather(const Stored* from, const Offset
 }
 
 template <int M>
-__device__ __forceinline__ void move_tile(const Stored* source, Stored* target, unsigned block) {
+__device__ __forceinline__ void move_tile(const Stored* source, Stored* target, unsigned block,
+                                          const Stored* bias) {
   constexpr int ALL = FORMS[M], READS = READ_FORMS[M], STORES = STEPS[M], COUNT = LANES[M];
   Offset at[ALL];
 #pragma unroll
@@ -126,14 +130,20 @@ __device__ __forceinline__ void move_tile(const Stored* source, Stored* target, 
 #pragma unroll
     for (int i = 0; i < BURST; ++i) runs[i] = gather<M>(source, at, first + i);
 #pragma unroll
-    for (int i = 0; i < BURST; ++i)
+    for (int i = 0; i < BURST; ++i) {
+      if constexpr (BIAS || ACTIVATION != NONE) {
+        Position position = (Position)FINISH_START + at[TARGET] + STEP_TERM[M][first + i][TARGET];
+        runs[i] = finish_run<COUNT, CHANNELS, CHANNEL_STRIDE>(runs[i], bias, position);
+      }
       if (within<M, READS, ALL>(at, first + i, 0))
         store_run<COUNT>(target + STEP_TERM[M][first + i][TARGET], runs[i]);
+    }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 6)
-move(const Stored* source, Stored* target, const Stored* other_source, Stored* other_target) {
-  if (MOVES == 1 || blockIdx.x < BLOCKS[0]) move_tile<0>(source, target, blockIdx.x);
-  else move_tile<MOVES - 1>(other_source, other_target, blockIdx.x - BLOCKS[0]);
+move(const Stored* source, Stored* target, const Stored* other_source, Stored* other_target,
+     const Stored* bias) {
+  if (MOVES == 1 || blockIdx.x < BLOCKS[0]) move_tile<0>(source, target, blockIdx.x, bias);
+  else move_tile<MOVES - 1>(other_source, other_target, blockIdx.x - BLOCKS[0], bias);
 }

@@ -8,7 +8,7 @@ from convtune.tuner.kernels.move_digits import SOURCE, TARGET, Digit, Space, cou
 from convtune.tuner.kernels.move_staging import Mirror, Staging
 from convtune.tuner.kernels.move_tiles import THREADS, Tile, choose_tile
 from convtune.tuner.kernels.program import Constant, Program, Stage
-from convtune.tuner.rewrites.steps import VECTOR_BYTES, Move, Place, Transfer
+from convtune.tuner.rewrites.steps import VECTOR_BYTES, Buffer, Move, Place, Transfer
 from convtune.tuner.spelling import DType
 
 TILE_BYTES = 16 * 1024
@@ -38,24 +38,29 @@ class _Levels(NamedTuple):
 
 def program_of(
     step: Transfer, dtype: DType, tile_bytes: int = TILE_BYTES
-) -> tuple[Program, tuple[Place, Place, Place, Place]]:
-    """What to launch, with its four pointers."""
+) -> tuple[Program, tuple[Place, ...]]:
+    """What to launch, with its four pointers, and then the bias if it takes one."""
     # The smaller move goes first, so that it does not straggle behind the larger.
     moves = sorted(step.moves, key=lambda move: math.prod(move.sizes))
     plans = [_plan(move, dtype.itemsize, tile_bytes) for move in moves]
+    first, last = moves[0], moves[-1]
+    finish = last.finish
     constants: dict[str, Constant] = {
+        **finish.epilogue.constants(),
+        "CHANNELS": finish.channels,
+        "CHANNEL_STRIDE": finish.stride,
+        "FINISH_START": finish.start,
+        "FINISH_END": max(finish.start + last.target.elements, finish.channels * finish.stride),
         "THREADS": THREADS,
         "MOVES": len(plans),
         "WIDE": int(any(plan.wide for plan in plans)),
         **{name: tuple(plan.constants[name] for plan in plans) for name in plans[0].constants},
     }
     blocks, shared_bytes = sum(p.blocks for p in plans), max(p.shared_bytes for p in plans)
-    program = Program(
-        ("move.cu",), dtype, constants, (Stage("move", blocks, THREADS, shared_bytes),)
-    )
-    first, last = moves[0], moves[-1]
+    stages = (Stage("move", blocks, THREADS, shared_bytes),)
+    program = Program(("epilogue.cuh", "move.cu"), dtype, constants, stages)
     places = first.source.place, first.target.place, last.source.place, last.target.place
-    return program, places
+    return program, (*places, *[Place(Buffer.BIAS, 0)] * finish.epilogue.bias)
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.problem import Pass
 from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
 
-_IMAGES = ("roles.cuh", "stencil.cu", "stencil_images.cu")
+_IMAGES = ("roles.cuh", "epilogue.cuh", "stencil.cu", "stencil_images.cu")
 _FILTER = ("roles.cuh", "sum_parts.cuh", "stencil.cu", "stencil_filter.cu")
 _TILES = {"d": (1, 2, 4), "h": (1, 2, 4, 8), "w": (1, 2, 4, 8, 16, 32)}
 _MOST_GROUP_PAIRS = 512
@@ -166,6 +166,7 @@ class _Shape:
             constants[name.upper()] = (1, *(getattr(axis, name) for axis in self._axes))
         stages = [Stage("stencil", self._blocks, self._threads, self._shared)]
         if not t.filter_gradient:
+            constants |= t.geometry.epilogue.constants()
             return Program(_IMAGES, t.geometry.dtype, constants, tuple(stages))
         constants |= {"BATCH": self._batch, "TEAM": self._team}
         constants["SUM_LANES"] = sum_lanes(self._splits)

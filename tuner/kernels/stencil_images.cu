@@ -16,10 +16,23 @@ __device__ __forceinline__ void stage_filter(float* staged, const Stored* filter
   }
 }
 
+template <typename Change>
+__device__ __forceinline__ void change_each(Tile& tile, Change change) {
+#pragma unroll
+  for (int i = 0; i < volume(TILE); ++i) {
+    Point p = point_in(TILE, i);
+#pragma unroll
+    for (int c = 0; c < OUTS; ++c) change(tile[p[D]][p[H]][p[W]][c], c);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
-    stencil(const Stored* window, const Stored* filter, Stored* plain, void*) {
+    stencil(const Stored* window, const Stored* filter, Stored* plain, void*, const Stored* bias) {
   unsigned split = blockIdx.x;
   int first_unit = take(split, UNIT_BLOCKS) * LANES, unit = first_unit + own_lane();
+  float biases[OUTS];
+#pragma unroll
+  for (int c = 0; c < OUTS; ++c) biases[c] = bias_at(bias, unit * OUTS + c, unit < UNITS);
   stage_filter((float*)shared_memory(), filter, first_unit);
   __syncthreads();
   const Bits<16>* staged = (const Bits<16>*)shared_memory() + own_lane();
@@ -28,6 +41,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
        number += SPLITS * SPOTS) {
     Point place = point_in(TILES, number);
     Tile tile = {};
+    // A sum that starts from its bias costs nothing more.
+    if constexpr (BIAS) change_each(tile, [&](float& sum, int c) { sum = biases[c]; });
 #pragma unroll 1
     for (unsigned round = 0; round < ROUNDS; ++round) {
       Weights weights;
@@ -40,6 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       meet(tile, weights, window, place, point_in(CHUNKS, round % volume(CHUNKS)),
            Channels(unit, round / volume(CHUNKS)).window);
     }
+    if constexpr (ACTIVATION != NONE)
+      change_each(tile, [](float& sum, int) { sum = activate(sum, ACTIVATION); });
     transfer(tile, plain, place, Channels(unit, 0).plain);
   }
 }

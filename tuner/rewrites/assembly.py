@@ -7,7 +7,7 @@ from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.links import Link, Restatement
 from convtune.tuner.rewrites.lowering import Tensor, lower
-from convtune.tuner.rewrites.steps import Buffer, Call, Move, Place, Recipe, Transfer
+from convtune.tuner.rewrites.steps import Buffer, Call, Finish, Move, Place, Recipe, Transfer
 from convtune.tuner.sizes import round_up
 
 TEMPORARY_ALIGNMENT = 256
@@ -22,7 +22,25 @@ def assemble(g: Geometry, restatement: Restatement) -> Recipe:
     else:
         for links in pieces:
             assembler.add_piece(links)
-    return assembler.recipe()
+    return _with_epilogue(g, assembler.recipe()) if g.epilogue else assembler.recipe()
+
+
+def _with_epilogue(g: Geometry, recipe: Recipe) -> Recipe:
+    """In the moves if they write all the output, which saves a pass over it."""
+    written = (step.places[Buffer.OUT] for step in recipe.steps if isinstance(step, Call))
+    if any(place.buffer is Buffer.OUT for place in written):
+        moved_bytes = recipe.moved_bytes + 2 * g.bytes_of(g.output)
+        return replace(recipe, moved_bytes=moved_bytes, trailing=Finish.of(g))
+
+    def finished(move: Move) -> Move:
+        buffer, offset_bytes = move.target.place
+        return replace(move, finish=Finish.of(g, offset_bytes)) if buffer is Buffer.OUT else move
+
+    steps = (
+        Transfer(tuple(map(finished, step.moves))) if isinstance(step, Transfer) else step
+        for step in recipe.steps
+    )
+    return replace(recipe, steps=tuple(steps))
 
 
 class _Assembler:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.rewrites.steps import Access, Affine, Call, Move, Place, Recipe
+from convtune.tuner.rewrites.steps import Access, Affine, Buffer, Call, Finish, Move, Place, Recipe
 from convtune.tuner.task import dense_strides
 
 Array = NDArray[np.floating[Any]]
@@ -15,8 +15,9 @@ Convolve = Callable[[Geometry, Array, Array, Array], None]
 
 
 def run(recipe: Recipe, buffers: Sequence[Array], convolve: Convolve) -> None:
-    """`buffers` are flat, one for each `Buffer`. `convolve` fills its last tensor."""
+    """`buffers` are flat, one for each `Buffer` in use. `convolve` fills its last tensor."""
     inner = recipe.inner
+    bias = buffers[Buffer.BIAS] if len(buffers) > Buffer.BIAS else None
 
     def memory(place: Place) -> Array:
         return buffers[place.buffer][place.offset_bytes // inner.dtype.itemsize :]
@@ -31,10 +32,13 @@ def run(recipe: Recipe, buffers: Sequence[Array], convolve: Convolve) -> None:
             convolve(inner, *tensors)
         else:
             for move in step.moves:
-                run_move(move, memory(move.source.place), memory(move.target.place))
+                run_move(move, memory(move.source.place), memory(move.target.place), bias)
+    if recipe.trailing:
+        out = buffers[Buffer.OUT]
+        out[:] = _finished(recipe.trailing, out, np.arange(len(out)), bias)
 
 
-def run_move(move: Move, source: Array, target: Array) -> None:
+def run_move(move: Move, source: Array, target: Array, bias: Array | None = None) -> None:
     """The two flat arrays begin at the move's places."""
     read, readable = offsets(move, move.source)
     written, writable = offsets(move, move.target)
@@ -42,7 +46,15 @@ def run_move(move: Move, source: Array, target: Array) -> None:
     values = np.zeros(len(read), np.promote_types(source.dtype, np.float32))
     for summand in range(move.summands):
         values[live] += source[summand * move.summand_stride :][: move.source.elements][read[live]]
+    values = _finished(move.finish, values, written, bias)
     target[: move.target.elements][written[writable]] = values[writable]
+
+
+def _finished(finish: Finish, values: Array, at: NDArray[np.int64], bias: Array | None) -> Array:
+    if finish.epilogue.bias:
+        assert bias is not None
+        values = values + bias[(finish.start + at) // finish.stride % finish.channels]
+    return finish.epilogue.activate(values)
 
 
 def offsets(move: Move, side: Access) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

@@ -17,6 +17,7 @@ from convtune.tuner.rewrites import (
     split,
     subsample,
     unfold,
+    unfused,
 )
 from convtune.tuner.rewrites.assembly import assemble
 from convtune.tuner.rewrites.links import Restatement
@@ -37,6 +38,7 @@ REWRITES = {
         layouts.CHANNELS_LAST,
         layouts.CHANNELS_FIRST,
         as_forward.REWRITE,
+        unfused.REWRITE,
     )
 }
 """Where several apply, the earlier tends to gain more."""
@@ -49,7 +51,7 @@ def choices(g: Geometry) -> list[Choice]:
     """Those that are worth a trial, most promising first."""
     only_split = g.dtype is DType.FLOAT64 or split.largest_tensor(g) >= split.INDEX_LIMIT
     rewrites = [split.REWRITE] if only_split else REWRITES.values()
-    offered = (_choice(r.name, values) for r in rewrites for values in r.offers(g))
+    offered = (_choice(r.name, values) for r in rewrites for values in r.offers(g.plain))
     return _distinct(g, offered)[:_MOST_CHOICES]
 
 
@@ -72,7 +74,7 @@ def recipe(g: Geometry, choice: Choice) -> Recipe:
 
 @functools.lru_cache(maxsize=4096)
 def inner_geometry(g: Geometry, choice: Choice) -> Geometry:
-    """The recipe's, at far less cost."""
+    """The recipe's, at far less cost. It never has an epilogue."""
     return _restated(g, choice).inner
 
 
@@ -87,7 +89,9 @@ def _restated(g: Geometry, choice: Choice) -> Restatement:
         for name, allowed in rewrite.parameters.items():
             span = f"{allowed[0]} to {allowed[-1]}" if isinstance(allowed, range) else allowed
             require(type(values[name]) is int and values[name] in allowed, f"{name} takes {span}")
-        return rewrite.restate(g, **values)
+        needless = rewrite is unfused.REWRITE and not g.epilogue
+        require(not needless, "the pass must have a bias or an activation")
+        return rewrite.restate(g.plain, **values)
     except UnsupportedError as error:
         raise UnsupportedError(f"{rewrite.name}: {error}") from None
 

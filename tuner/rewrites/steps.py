@@ -1,12 +1,13 @@
 """What a rewrite does, as plain data that NumPy and the GPU both run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.task import Sizes
+from convtune.tuner.task import Sizes, dense_strides
 
 VECTOR_BYTES = 16
 """Every place is aligned to this, as the caller's buffers are."""
@@ -19,6 +20,7 @@ class Buffer(IntEnum):
     SECOND = 1
     OUT = 2
     TEMPORARY = 3
+    BIAS = 4
 
 
 class Place(NamedTuple):
@@ -56,6 +58,23 @@ class Access(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Finish:
+    """An epilogue on flat memory. Offset `i` is of channel `(start + i) // stride % channels`."""
+
+    epilogue: Epilogue = field(default_factory=Epilogue)
+    channels: int = 1
+    stride: int = 1
+    start: int = 0
+
+    @classmethod
+    def of(cls, g: Geometry, offset_bytes: int = 0) -> Self:
+        """From that place in the output. Places whole images apart are alike, to share a kernel."""
+        stride = dense_strides(g.output.shape, g.layout)[1]
+        channels, start = g.output.shape[1], offset_bytes // g.dtype.itemsize
+        return cls(g.epilogue, channels, stride, start % (channels * stride))
+
+
+@dataclass(frozen=True)
 class Move:
     """Copies one element for each value of the digits, which count from 0 to `sizes`.
 
@@ -68,6 +87,8 @@ class Move:
     summands: int = 1
     """This many sources, `summand_stride` elements apart, are added in at least float32."""
     summand_stride: int = 0
+    finish: Finish = field(default_factory=Finish)
+    """Applied to all that is written, zeros included. Such a move has a transfer to itself."""
 
 
 @dataclass(frozen=True)
@@ -90,4 +111,6 @@ class Recipe:
     steps: tuple[Transfer | Call, ...]
     temporary_bytes: int
     moved_bytes: int
-    """Read plus written by the moves."""
+    """Read plus written by the moves, and by what trails them."""
+    trailing: Finish | None = None
+    """Applied to the whole output after the steps, where a call writes to that directly."""

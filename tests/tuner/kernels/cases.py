@@ -3,24 +3,25 @@
 import math
 import random
 
-import numpy as np
-
 from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
-from tests.tuner.emulator import emulate
-from tests.tuner.oracle import assert_close, expected
-from tests.tuner.storage import decode, encode
-from tests.tuner.strategies import random_thin_problem
+from tests.tuner.operations.harness import launch
+from tests.tuner.oracle import assert_storage_right, random_storage
+from tests.tuner.strategies import fused, random_thin_problem
+
+WITH_AN_EPILOGUE = ["stencil", "mma"]
 
 _MOST_PRODUCTS = 300_000
 
 
-def random_case(kind, seed):
+def random_case(kind, seed, epilogue=False):
     """A problem, a pass and a random setting that the template supports."""
     source = random.Random(seed)
     while True:
         problem, pass_ = random_thin_problem(source, largest=24), source.choice(list(Pass))
+        if epilogue:
+            problem, pass_ = fused(problem, seed), Pass.FORWARD
         geometry = Geometry.of(problem, pass_)
         try:
             template = kind(geometry)
@@ -33,10 +34,7 @@ def random_case(kind, seed):
 
 
 def assert_emulates_right(problem, pass_, program):
-    names, generator = problem.operands(pass_), np.random.default_rng(0)
-    values = {name: generator.normal(size=math.prod(problem.shape_of(name))) for name in names}
-    values[names[2]][:] = np.nan
-    flat = {name: encode(values[name], problem.dtype.value) for name in names}
-    emulate(program, [*flat.values(), np.full(program.workspace_bytes, 0xFF, np.uint8)])
-    tensors = {name: decode(flat[name], problem.shape_of(name), problem.layout) for name in names}
-    assert_close(problem, tensors[names[2]], expected(problem, pass_, tensors))
+    flat = random_storage(problem, pass_)
+    *inputs, out = flat.values()
+    launch(program, inputs, out)
+    assert_storage_right(problem, pass_, flat)

@@ -14,7 +14,8 @@ from convtune.tuner.problem import Pass
 from convtune.tuner.problem_spec import parse_problem
 from convtune.tuner.spelling import DType
 from tests.made_up_runs import GPU
-from tests.tuner.kernels.cases import assert_emulates_right, random_case
+from tests.tuner.kernels.cases import WITH_AN_EPILOGUE, assert_emulates_right, random_case
+from tests.tuner.strategies import EPILOGUES
 
 DEPTHWISE = {"input": [2, 6, 9, 12], "filter": [6, 1, 3, 3], "padding": 1, "groups": 6}
 
@@ -27,6 +28,21 @@ def geometry(pass_="forward", **fields):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_setting_gives_the_right_result(name, seed):
     assert_emulates_right(*random_case(TEMPLATES[name], seed))
+
+
+@pytest.mark.parametrize("name", WITH_AN_EPILOGUE)
+@pytest.mark.parametrize("seed", range(len(EPILOGUES)))
+def test_random_setting_applies_the_epilogue(name, seed):
+    assert_emulates_right(*random_case(TEMPLATES[name], seed, epilogue=True))
+
+
+@pytest.mark.parametrize("name", WITH_AN_EPILOGUE)
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_transposed_layer_has_a_bias_even_where_no_tap_reaches(name, layout):
+    layer = {"input": [2, 4, 5, 6], "filter": [4, 21, 2, 2], "groups": 2, "transposed": True}
+    problem = parse_problem(layer | {"stride": 3, "layout": layout, "bias": True, "dtype": "fp16"})
+    template = TEMPLATES[name](problem.task(Pass.FORWARD))
+    assert_emulates_right(problem, Pass.FORWARD, template.program(template.shortlist(1)[0]))
 
 
 @pytest.mark.parametrize("name", TEMPLATES)

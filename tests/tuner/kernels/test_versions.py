@@ -1,43 +1,72 @@
 """A stored result is launched on the strength of its version, so a change must raise that."""
 
 import hashlib
+import math
+import random
 import re
+from functools import partial
 
 import pytest
 
 from convtune.tuner import rewrites
+from convtune.tuner.kernels.elementwise import Elementwise
 from convtune.tuner.kernels.move import program_of
-from convtune.tuner.kernels.registry import TEMPLATES
-from tests.tuner.kernels.cases import random_case
-from tests.tuner.sweep import sweep_geometry
+from convtune.tuner.kernels.registry import TEMPLATES, templates_for
+from convtune.tuner.operations.registry import OPERATIONS
+from tests.tuner.kernels.cases import WITH_AN_EPILOGUE, random_case
+from tests.tuner.operations.cases import OPS, random_task
+from tests.tuner.sweep import fused_geometry, sweep_geometry
 
 # When this fails, raise the version and add its digest. Change an old digest only if the
-# generators of random cases have changed, and nothing else.
-DIGESTS = {
-    ("stencil", 1): "a553da3b05dc",
-    ("mma", 1): "014e486c1105",
-    ("mma_filter", 1): "1290ddcaf7fd",
-    ("rewrites", 1): "83b8b3efef58",
+# generators of random cases have changed, or the compiler's output provably has not.
+DIGESTS = {}
+
+_DRAWS = 12
+
+
+def template_programs(name, epilogue=False):
+    return [random_case(TEMPLATES[name], seed, epilogue)[2] for seed in range(_DRAWS)]
+
+
+def rewrite_programs(geometries):
+    for g in map(geometries, range(6)):
+        for recipe in (rewrites.recipe(g, choice) for choice in rewrites.every_choice(g)):
+            moving = (step for step in recipe.steps if isinstance(step, rewrites.Transfer))
+            yield from (program_of(step, g.dtype)[0] for step in moving)
+            if recipe.trailing:
+                yield Elementwise(g).likeliest()
+
+
+def operation_programs(op, name):
+    for seed in range(_DRAWS):
+        if template := templates_for(random_task(op, seed)).get(name):
+            source = random.Random(seed)
+            drawn = [template.random_setting(source) for _ in range(_DRAWS)]
+            yield from (template.program(s) for s in drawn if template.estimate_us(s) < math.inf)
+
+
+PROGRAMS = {
+    **{(name, kind.version): partial(template_programs, name) for name, kind in TEMPLATES.items()},
+    **{
+        (f"fused {name}", TEMPLATES[name].version): partial(template_programs, name, epilogue=True)
+        for name in WITH_AN_EPILOGUE
+    },
+    ("rewrites", rewrites.VERSION): partial(rewrite_programs, sweep_geometry),
+    ("fused rewrites", rewrites.VERSION): partial(rewrite_programs, fused_geometry),
+    **{
+        (f"{op} {kind.name}", kind.version): partial(operation_programs, op, kind.name)
+        for op in OPS
+        for kind in OPERATIONS[op].templates
+    },
 }
 
 
 def digest(programs):
-    code = (re.sub(r"//.*|\s", "", p.source()) + repr(p.stages) for p in programs)
+    code = [re.sub(r"//.*|\s", "", p.source()) + repr(p.stages) for p in programs]
+    assert code, "no random case reaches this template"
     return hashlib.sha256("".join(code).encode()).hexdigest()[:12]
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_template_is_what_its_version_was(name):
-    programs = [random_case(TEMPLATES[name], seed)[2] for seed in range(12)]
-    assert digest(programs) == DIGESTS[name, TEMPLATES[name].version]
-
-
-def test_rewrites_are_what_their_version_was():
-    programs = [
-        program_of(step, g.dtype)[0]
-        for g in map(sweep_geometry, range(6))
-        for choice in rewrites.every_choice(g)
-        for step in rewrites.recipe(g, choice).steps
-        if isinstance(step, rewrites.Transfer)
-    ]
-    assert digest(programs) == DIGESTS["rewrites", rewrites.VERSION]
+@pytest.mark.parametrize(("name", "version"), PROGRAMS)
+def test_code_is_what_its_version_was(name, version):
+    assert digest(PROGRAMS[name, version]()) == DIGESTS[name, version]

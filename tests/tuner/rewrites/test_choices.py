@@ -11,6 +11,7 @@ from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites import Buffer, Call, Choice, Place, choices, recipe
 from convtune.tuner.rewrites.registry import REWRITES
 from tests.tuner.rewrites.cases import geometry, moves, varied_problem
+from tests.tuner.strategies import fused
 
 LAST = {"layout": "channels_last"}
 DENSE = {"input": [32, 64, 28, 28], "filter": [64, 64, 3, 3], "padding": 1}
@@ -51,6 +52,17 @@ def test_what_is_offered(direction, fields, names):
     assert [c.rewrite for c in choices(geometry(direction, **fields))] == names
 
 
+def test_epilogue_changes_no_offer_and_no_inner_problem():
+    random = Random(0)
+    for turn in range(40):
+        g = fused(varied_problem(random, ("bfloat16", "float32")), turn).task(Pass.FORWARD)
+        assert choices(g) == choices(g.plain)
+        assert all(recipe(g, c).inner == recipe(g.plain, c).inner for c in choices(g))
+        unfused = recipe(g, choice("unfused"))
+        assert (unfused.inner, len(unfused.steps), unfused.temporary_bytes) == (g.plain, 1, 0)
+        assert unfused.trailing.epilogue == g.epilogue
+
+
 def test_no_rewrite_offers_what_it_then_refuses():
     random = Random(0)
     for _ in range(300):
@@ -65,6 +77,7 @@ def test_no_rewrite_offers_what_it_then_refuses():
     ("bad", "rule"),
     [
         (choice("winograd"), "must be one of"),
+        (choice("unfused"), "must have a bias or an activation"),
         (choice("channels_last", tile=1), "exactly: none"),
         (choice("split", axis=0, form=0), "exactly: axis, pieces, form"),
         (Choice("pad_channels", (("multiple", 8), ("multiple", 16))), "exactly: multiple"),

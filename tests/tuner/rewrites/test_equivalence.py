@@ -14,8 +14,9 @@ from convtune.tuner.rewrites import Call, every_choice, recipe
 from convtune.tuner.rewrites.numpy_runner import offsets, run
 from convtune.tuner.rewrites.registry import REWRITES
 from convtune.tuner.task import dense_strides
-from tests.tuner.oracle import expected
+from tests.tuner.oracle import expected, random_storage, sums
 from tests.tuner.rewrites.cases import moves, varied_problem
+from tests.tuner.strategies import fused
 
 PROBLEMS = 120
 LEAST_USES = 8
@@ -27,6 +28,7 @@ NOT_FOR = {
 
 
 def convolve(g, first, second, out):
+    assert not g.epilogue
     assert np.isfinite(first).all() and np.isfinite(second).all(), "an input was not all written"
     problem = SimpleNamespace(
         input=g.x,
@@ -40,7 +42,7 @@ def convolve(g, first, second, out):
         shape_of=lambda name: getattr(g, name[-1]),
     )
     tensors = dict(zip(OPERANDS[g.direction], (first, second), strict=False))
-    out[...] = expected(problem, g.direction, tensors)
+    out[...] = sums(problem, g.direction, tensors)
 
 
 def view(flat, shape, layout):
@@ -90,5 +92,24 @@ def test_rewrites_equal_the_oracle(direction):
             assert np.array_equal(view(out, wanted.shape, g.layout), wanted), (g, choice)
             assert steps.inner.pad_before == steps.inner.pad_after, (g, choice)
             uses[choice.rewrite] += 1
-    assert set(uses) == set(REWRITES) - NOT_FOR[direction]
+    assert set(uses) == set(REWRITES) - NOT_FOR[direction] - {"unfused"}
     assert min(uses.values()) >= LEAST_USES, uses
+
+
+def test_rewrites_apply_the_epilogue_once():
+    random, uses = Random(0), Counter()
+    for turn in range(PROBLEMS // 2):
+        problem = fused(varied_problem(random, ["float16", "float32"]), turn)
+        g = problem.task(Pass.FORWARD)
+        flat = {n: v.astype(float) for n, v in random_storage(problem, Pass.FORWARD).items()}
+        tensors = {n: view(flat[n], problem.shape_of(n), g.layout) for n in flat}
+        wanted = expected(problem, Pass.FORWARD, tensors)
+        for choice in sample(random, every_choice(g)):
+            steps = recipe(g, choice)
+            flat["y"][:] = np.nan
+            temporary = np.full(steps.temporary_bytes // g.dtype.itemsize, np.nan)
+            run(steps, [flat["x"], flat["w"], flat["y"], temporary, flat.get("b")], convolve)
+            np.testing.assert_allclose(tensors["y"], wanted, 0, 1e-9, err_msg=f"{g} {choice}")
+            uses[choice.rewrite, steps.trailing is not None] += 1
+    assert {name for name, _ in uses} == set(REWRITES)
+    assert uses["split", True] and uses["split", False]

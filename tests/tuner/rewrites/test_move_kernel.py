@@ -73,6 +73,50 @@ def test_each_path_of_the_kernel(direction, fields, choice, step, constants):
         assert compile_log(program.source(), architecture) == (0, "")
 
 
+def assert_finishes_right(step, dtype):
+    """A kernel's activations are not NumPy's to the last bit."""
+    (move,), numbers = step.moves, np.random.default_rng(0)
+    sizes = (move.source.elements, move.target.elements, move.finish.channels)
+    source, target, bias = (numbers.normal(0, 3, size).astype(dtype.value) for size in sizes)
+    wanted = target.copy()
+    run_move(move, source, wanted, bias)
+    program, places = program_of(step, dtype, 1024)
+    assert places[4:] == (Place(Buffer.BIAS, 0),) * move.finish.epilogue.bias
+    emulate(program, [source, target, bias], [(0, 0), (1, 0), (0, 0), (1, 0), (2, 0)])
+    np.testing.assert_allclose(target, wanted, 2 * np.finfo(dtype.value).eps, 1e-6)
+    assert compile_log(program.source(), "sm_90") == (0, "")
+    return program
+
+
+TO_LAST, TO_FIRST = Choice("channels_last"), Choice("channels_first")
+BY_ROWS = Choice("split", (("axis", 1), ("form", 1), ("pieces", 3)))
+
+
+@pytest.mark.parametrize(
+    ("fields", "choice", "lanes"),
+    [
+        ({"input": [2, 5, 8, 8], "activation": "relu"}, TO_LAST, 8),
+        ({"input": [2, 5, 7, 7], "activation": "relu6"}, TO_LAST, 1),
+        ({"input": [2, 5, 7, 7], "layout": "NHWC", "activation": "sigmoid"}, TO_FIRST, 8),
+        ({"input": [2, 5, 6, 6], "dtype": "float32", "activation": "tanh"}, TO_LAST, 4),
+        ({"input": [2, 5, 8, 8], "bias": False, "activation": "relu"}, TO_LAST, 8),
+        ({"input": [2, 5, 9, 8]}, BY_ROWS, 8),
+    ],
+)
+def test_move_that_writes_the_output_applies_the_epilogue(fields, choice, lanes):
+    g = geometry(**{"filter": [16, 5, 1, 1], "dtype": "float16", "bias": True} | fields)
+    program = assert_finishes_right(transfers(g, choice)[-1], g.dtype)
+    assert program.constants["LANES"] == (lanes,)
+
+
+@pytest.mark.parametrize(("stride", "start"), [(1, 8), (3, 16), (13, 24), (2**30, 2**32 - 16)])
+def test_vector_that_spans_channels_gets_the_bias_of_each(stride, start):
+    g = geometry(input=[2, 5, 8, 8], filter=[16, 5, 1, 1], dtype="float16", bias=True)
+    (move,) = transfers(g, TO_LAST)[-1].moves
+    finish = replace(move.finish, channels=11, stride=stride, start=start)
+    assert_finishes_right(Transfer((replace(move, finish=finish),)), g.dtype)
+
+
 def test_random_moves():
     random, checked = Random(0), 0
     while checked < 24:

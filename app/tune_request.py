@@ -18,7 +18,7 @@ from convtune.tuner.environment import (
     parse_version,
 )
 from convtune.tuner.errors import InvalidInputError
-from convtune.tuner.operations.registry import DEFAULT_OP, OPERATIONS, Kind
+from convtune.tuner.operations.registry import OPERATIONS, Kind
 from convtune.tuner.problem import Pass, Problem, ProblemSpec
 from convtune.tuner.problem_spec import parse_by_op
 from convtune.tuner.record import Record
@@ -82,7 +82,7 @@ class EnvironmentSpec(Record):
         return environment
 
 
-class Request(ProblemSpec):
+class TuneRequest(ProblemSpec):
     """A problem and, in the same object, how to answer it. Each operation has a subclass."""
 
     passes: Annotated[tuple[Pass, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (
@@ -103,22 +103,21 @@ class Request(ProblemSpec):
     )
 
 
-def _request_for(kind: Kind) -> type[Request]:
-    bases: tuple[Any, ...] = Request, kind.spec
+def _request_for(kind: Kind) -> type[TuneRequest]:
+    bases: tuple[Any, ...] = TuneRequest, kind.spec
     return create_model(
         f"{kind.problem.__name__}Request", __base__=bases, __doc__=kind.spec.__doc__
     )
 
 
 REQUESTS = {op: _request_for(kind) for op, kind in OPERATIONS.items()}
-TuneRequest = REQUESTS[DEFAULT_OP]
 
 
 @dataclass(frozen=True)
 class Order:
     """A checked request, with all that can be worked out from it alone."""
 
-    request: Request
+    request: TuneRequest
     problem: Problem
     problem_json: str
     passes: tuple[Pass, ...]

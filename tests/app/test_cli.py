@@ -118,7 +118,7 @@ def test_doctor_names_each_fault_with_its_fix(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("args", "status", "message"),
     [
-        (["tune", "--input", "1,4,8,8"], 2, "both --input and --filter"),
+        (["tune", "--input", "1,4,8,8"], 2, "filter: this field is required"),
         (["tune", *FLAGS, "--stride", "two"], 2, "stride: 'two' is not numbers"),
         (["tune", "missing.jsonl"], 2, "missing.jsonl: cannot be read"),
         (["serve", "--port", "{port}"], 2, "cannot listen on 127.0.0.1:"),

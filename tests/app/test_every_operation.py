@@ -230,3 +230,27 @@ def test_the_commands_take_a_file_of_several_operations(tmp_path):
     like = convtune("tune", "--like", "cpu", "--pass", "forward", "--dry-run").splitlines()
     assert {parse_problem(line).describe() for line in like} == {lines[0], lines[1], lines[3]}
     assert CliRunner().invoke(cli, ["tune", "--like", "cpu", "--bias"]).exception.field == "bias"
+
+
+@each_operation
+def test_no_value_of_any_field_gets_a_500(client, op):
+    odd = [
+        None,
+        True,
+        -1,
+        0,
+        0.5,
+        2**31 - 1,
+        10**400,
+        1e308,
+        "x",
+        [],
+        [[1, 2]],
+        [2**31 - 1] * 4,
+        {},
+    ]
+    for name in OPERATIONS[op].spec.model_fields:
+        for value in odd:
+            request = REQUESTS[op] | {name: value, "mode": "lookup"}
+            assert client.post("/v1/tune", json=request).status_code in (404, 422), request
+            assert client.post("/v1/algorithms", json=request).status_code in (200, 422), request

@@ -21,6 +21,15 @@ def test_an_answer_can_be_launched(url):
     np.testing.assert_allclose(y, 4, rtol=1e-5)
 
 
+def test_another_operations_answer_can_be_launched(url):
+    answer = convtune.Client(url).tune(op="pool", input=[1, 2, 4, 4], pooling="average", window=2)
+    best = answer.results["backward_data"].best
+    launch = convtune.load(answer.problem, "backward_data", best.algorithm)
+    dy, dx = np.ones([1, 2, 2, 2], np.float32), np.zeros([1, 2, 4, 4], np.float32)
+    launch(dy=dy, dx=dx, workspace=np.empty(launch.workspace_bytes, np.uint8))
+    np.testing.assert_allclose(dx, 0.25)
+
+
 def test_each_request_of_a_batch_has_its_own_outcome(url, monkeypatch):
     monkeypatch.setenv("CONVTUNE_URL", url)
     client, other = convtune.Client(), {"device": "NVIDIA A100", "cudnn": "9.1"}

@@ -25,10 +25,15 @@ __device__ __forceinline__ Run<COUNT> finish_run(const Run<COUNT>& run, const St
   constexpr Position LENGTH = STRIDE, PERIOD = CHANNELS;
   unsigned channel = first / LENGTH % PERIOD;
   float values[COUNT];
-  if constexpr (STRIDE == 1 && CHANNELS % COUNT == 0) {
-    auto biases = load_run<COUNT>(bias + channel, BIAS);
+  if constexpr (STRIDE == 1) {
+    constexpr int PART = CHANNELS % COUNT ? CHANNELS & -CHANNELS : COUNT;
 #pragma unroll
-    for (int e = 0; e < COUNT; ++e) values[e] = element(biases, e);
+    for (int i = 0; i < COUNT; i += PART) {
+      auto biases = load_run<PART>(bias + channel, BIAS);
+#pragma unroll
+      for (int e = 0; e < PART; ++e) values[i + e] = element(biases, e);
+      channel = channel + PART == CHANNELS ? 0 : channel + PART;
+    }
   } else if constexpr (STRIDE >= COUNT) {
     float own = bias_at(bias, channel);
     float next = STRIDE % COUNT ? bias_at(bias, (channel + 1) % PERIOD) : own;

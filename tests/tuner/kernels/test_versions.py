@@ -19,7 +19,22 @@ from tests.tuner.sweep import fused_geometry, sweep_geometry
 
 # When this fails, raise the version and add its digest. Change an old digest only if the
 # generators of random cases have changed, or the compiler's output provably has not.
-DIGESTS = {}
+DIGESTS = {
+    ("stencil", 1): "39da3075faaa",
+    ("mma", 1): "2daf6eeede40",
+    ("mma_filter", 1): "c802cd7eec98",
+    ("fused stencil", 1): "2894d220cd09",
+    ("fused mma", 1): "5fe9a77e6c9b",
+    ("rewrites", 1): "c708d0b6eec5",
+    ("fused rewrites", 1): "fd947f9e33bc",
+    ("bias_add elementwise", 1): "a38d57977406",
+    ("bias_grad native", 1): "7a92bef0ad76",
+    ("bias_grad reduction", 1): "0b39f6edeff3",
+    ("pool pool_tiles", 1): "55da39add80c",
+    ("pool pool_each", 1): "0e414ac5e7b4",
+    ("lrn fused", 1): "15ca181183ae",
+    ("lrn looped", 1): "7bb89761d9ee",
+}
 
 _DRAWS = 12
 

@@ -35,7 +35,7 @@ __device__ __forceinline__ float* totals_in(Stored* db, float* workspace) {
 }
 
 // A split makes PART sums: CHANNEL_SUMS for each channel in turn, and then over again.
-__device__ __forceinline__ void hand_over(float sum, Position column, Stored* db, float* parts) {
+__device__ __forceinline__ void hand_over(float sum, i64 column, Stored* db, float* parts) {
   if constexpr (MEETING == ALONE) db[column] = narrow(sum);
   else if constexpr (MEETING == IN_ORDER) parts[(i64)(blockIdx.x / TILES) * PART + column] = sum;
   else atomicAdd(totals_in(db, parts) + column / CHANNEL_SUMS % CHANNELS, sum);
@@ -75,9 +75,9 @@ __device__ __forceinline__ void sum_planes(const Stored* dy, Stored* db, float* 
 
 __device__ __forceinline__ void sum_columns(const Stored* dy, Stored* db, float* workspace) {
   constexpr i64 ROW = PART / VECTOR, APART = ROW * SPLITS * DEPTH;
-  Position column = (Position)(blockIdx.x % TILES) * LANES + threadIdx.x % LANES;
+  i64 column = (i64)(blockIdx.x % TILES) * LANES + threadIdx.x % LANES;
   i64 row = blockIdx.x / TILES * DEPTH + threadIdx.x / LANES;
-  bool inside = (i64)column < ROW;
+  bool inside = column < ROW;
   float sums[VECTOR] = {};
 #pragma unroll 1
   for (i64 first = row * ROW + column; inside && first < VECTORS; first += STEPS * APART) {
@@ -91,7 +91,7 @@ __device__ __forceinline__ void sum_columns(const Stored* dy, Stored* db, float*
 #pragma unroll
       for (int e = 0; e < VECTOR; ++e) sums[e] += element(runs[step], e);
   }
-  if (row == 0 && (i64)column == VECTORS % max(ROW, 1ll))
+  if (row == 0 && column == VECTORS % max(ROW, 1ll))
 #pragma unroll
     for (int e = 0; e < TAIL; ++e) sums[e] += widen(dy[VECTORS * VECTOR + e]);
   sum_down<LANES, DEPTH>(sums);

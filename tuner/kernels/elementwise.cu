@@ -3,13 +3,6 @@
 // A block covers STEPS x THREADS vectors of flat memory. A channel lasts CHANNEL_STRIDE elements,
 // so a vector may span any number of channels; the two common cases need one load of the bias.
 
-constexpr int VECTOR = 16 / ITEM;
-constexpr i64 VECTORS = COUNT / VECTOR;
-
-template <bool> struct Width { typedef unsigned Type; };
-template <> struct Width<true> { typedef u64 Type; };
-typedef Width<(COUNT >= (1ll << 31))>::Type Position;
-
 __device__ __forceinline__ float bias_of(const Stored* bias, unsigned channel) {
   return BIAS ? element(load_run<1>(bias + channel, true), 0) : 0;
 }
@@ -17,10 +10,15 @@ __device__ __forceinline__ float bias_of(const Stored* bias, unsigned channel) {
 __device__ __forceinline__ void load_biases(float (&biases)[VECTOR], const Stored* bias,
                                             Position first) {
   unsigned channel = first / CHANNEL_STRIDE % CHANNELS;
-  if constexpr (CHANNEL_STRIDE == 1 && CHANNELS % VECTOR == 0) {
-    auto run = load_run<VECTOR>(bias + channel, BIAS);
+  if constexpr (CHANNEL_STRIDE == 1) {
+    constexpr int RUN = CHANNELS % VECTOR ? CHANNELS & -CHANNELS : VECTOR;
 #pragma unroll
-    for (int e = 0; e < VECTOR; ++e) biases[e] = element(run, e);
+    for (int i = 0; i < VECTOR; i += RUN) {
+      auto run = load_run<RUN>(bias + channel, BIAS);
+#pragma unroll
+      for (int e = 0; e < RUN; ++e) biases[i + e] = element(run, e);
+      channel = channel + RUN == CHANNELS ? 0 : channel + RUN;
+    }
   } else if constexpr (CHANNEL_STRIDE >= VECTOR) {
     float own = bias_of(bias, channel);
     float next = CHANNEL_STRIDE % VECTOR ? bias_of(bias, (channel + 1) % CHANNELS) : own;
@@ -56,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       values[e] = activate(element(runs[step], e) + values[e], ACTIVATION);
     store_run<VECTOR>(y + vector * VECTOR, narrow_run(values));
   }
-  if (blockIdx.x == 0 && (int)threadIdx.x < COUNT % VECTOR) {
+  if (blockIdx.x == 0 && (int)threadIdx.x < TAIL) {
     Position at = VECTORS * VECTOR + threadIdx.x;
     float sum = widen(x[at]) + bias_of(bias, at / CHANNEL_STRIDE % CHANNELS);
     y[at] = narrow(activate(sum, ACTIVATION));

@@ -6,13 +6,13 @@ from typing import ClassVar, Protocol
 
 from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.kernels import machine
+from convtune.tuner.kernels.flat import VECTOR_BYTES, flat_constants
 from convtune.tuner.kernels.program import Program, Stage
 from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.sizes import ceil_div
 from convtune.tuner.spelling import DType, Layout
-from convtune.tuner.task import Operand, dense_strides
+from convtune.tuner.task import Operand
 
-_VECTOR_BYTES = 16
 _USUAL = {"steps": 4, "threads": 256}
 _ENOUGH_BLOCKS = 4 * machine.PROCESSORS
 
@@ -60,20 +60,18 @@ class _Sweep:
 
     @property
     def blocks(self) -> int:
-        return ceil_div(self.nbytes, _VECTOR_BYTES * self.steps * self.threads)
+        return ceil_div(self.nbytes, VECTOR_BYTES * self.steps * self.threads)
 
     def program(self) -> Program:
-        shape = self.task.output.shape
         constants = {
-            "COUNT": math.prod(shape),
-            "CHANNELS": shape[1],
-            "CHANNEL_STRIDE": dense_strides(shape, self.task.layout)[1],
+            **flat_constants(self.task.output.shape, self.task.layout),
             "STEPS": self.steps,
             "THREADS": self.threads,
             **self.task.epilogue.constants(),
         }
         stages = (Stage("elementwise", self.blocks, self.threads),)
-        return Program(("epilogue.cuh", "elementwise.cu"), self.task.dtype, constants, stages)
+        files = ("flat.cuh", "epilogue.cuh", "elementwise.cu")
+        return Program(files, self.task.dtype, constants, stages)
 
     def estimate_us(self) -> float:
         """Several loads in flight hide latency, as long as there are blocks enough."""

@@ -1,22 +1,21 @@
 """A bias added to every position of its channel."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
 
 from convtune.tuner.accuracy import Tolerance, rounding_tolerance
 from convtune.tuner.backend import Addresses
 from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.kernels.elementwise import Elementwise
+from convtune.tuner.kernels.flat import flat_constants
 from convtune.tuner.kernels.program import Program, each_element
-from convtune.tuner.operation import Array, Cudnn, CudnnPlan, Operation
-from convtune.tuner.problem import Pass, Problem, ProblemSpec, checked_output
-from convtune.tuner.spelling import AnyShape, DType, Layout, LayoutName, NarrowDTypeName
-from convtune.tuner.task import Operand, Sizes, dense_strides
+from convtune.tuner.operation import Array, Cudnn, CudnnPlan
+from convtune.tuner.operations.channels import ChannelOperation, ChannelSpec
+from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.task import Operand
 
 TEMPLATES = (Elementwise,)
 
@@ -26,13 +25,9 @@ _PROPAGATE_NAN = 1
 
 
 @dataclass(frozen=True)
-class BiasAddition(Operation):
+class BiasAddition(ChannelOperation):
     templates: ClassVar = TEMPLATES
     epilogue: ClassVar = Epilogue(bias=True)
-
-    shape: Sizes
-    dtype: DType
-    layout: Layout
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
@@ -41,10 +36,6 @@ class BiasAddition(Operation):
     @property
     def output(self) -> Operand:
         return Operand(self.shape)
-
-    @property
-    def macs(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def input_scales(self) -> tuple[float, ...]:
@@ -59,20 +50,15 @@ class BiasAddition(Operation):
         return np.moveaxis(np.moveaxis(x, 1, -1) + b, -1, 1)
 
     def reference(self) -> Program:
-        channel_stride = dense_strides(self.shape, self.layout)[1]
-        constants = {
-            "COUNT": self.macs,
-            "CHANNELS": self.shape[1],
-            "CHANNEL_STRIDE": channel_stride,
-        }
+        constants = flat_constants(self.shape, self.layout)
         stages = (each_element("reference", self.macs),)
         return Program(("bias_add_reference.cu",), self.dtype, constants, stages)
 
     def numpy_algorithms(self) -> Mapping[str, Callable[..., Array]]:
-        return {"broadcast": lambda x, b: x + b.reshape(self._bias_shape)}
+        return {"broadcast": lambda x, b: x + b.reshape(self.bias_shape)}
 
     def on_cudnn(self, cudnn: Cudnn) -> CudnnPlan:
-        tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(self._bias_shape)
+        tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(self.bias_shape)
         setter = "cudnnSetOpTensorDescriptor"
         addition = cudnn.descriptor("OpTensor", setter, _OP_TENSOR_ADD, _FLOAT, _PROPAGATE_NAN)
 
@@ -81,10 +67,6 @@ class BiasAddition(Operation):
             cudnn.launch(stream, "cudnnOpTensor", addition, *terms, cudnn.zero, tensor, at.out)
 
         return CudnnPlan(run)
-
-    @property
-    def _bias_shape(self) -> Sizes:
-        return 1, self.shape[1], *[1] * (len(self.shape) - 2)
 
 
 class BiasAdd(Problem):
@@ -101,21 +83,10 @@ class BiasAdd(Problem):
         return "x", "b", "y"
 
 
-class BiasAddSpec(ProblemSpec):
+class BiasAddSpec(ChannelSpec):
     """y = x + b, with one value of b for each channel."""
 
     op: Literal["bias_add"]
-    input: AnyShape = Field(description="[N, C, *spatial], in this order whatever the layout")
-    dtype: NarrowDTypeName = DType.FLOAT32
-    layout: LayoutName = Layout.CHANNELS_FIRST
-    output: AnyShape | None = Field(default=None, description="Computed; checked if given")
 
     def canonical(self) -> BiasAdd:
-        return BiasAdd(
-            op=self.op,
-            input=self.input,
-            output=checked_output(self.output, self.input),
-            dtype=self.dtype,
-            # Without a spatial axis the layouts are one.
-            layout=self.layout if self.input[2:] else Layout.CHANNELS_FIRST,
-        )
+        return BiasAdd(**self._common_fields(output=self.input))

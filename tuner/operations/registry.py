@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from convtune.tuner.kernels.registry import TEMPLATES
 from convtune.tuner.kernels.template import Template
-from convtune.tuner.operations import bias_add, bias_grad, convolution, pool
+from convtune.tuner.operations import bias_add, bias_grad, convolution, lrn, pool
 from convtune.tuner.problem import Problem, ProblemSpec
 
 
@@ -20,4 +20,5 @@ OPERATIONS = {
     "bias_add": Kind(bias_add.BiasAddSpec, bias_add.BiasAdd, bias_add.TEMPLATES),
     "bias_grad": Kind(bias_grad.BiasGradSpec, bias_grad.BiasGrad, bias_grad.TEMPLATES),
     "pool": Kind(pool.PoolSpec, pool.Pool, pool.TEMPLATES),
+    "lrn": Kind(lrn.LrnSpec, lrn.Lrn, lrn.TEMPLATES),
 }

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,7 +31,8 @@ _MODELS = (
     "vgg16",
     "r3d_18",
 )
-_GAINS = {"efficientnet_b0": 1.3, "mobilenet_v2": 1.25, "convnext_tiny": 1.12}
+_GAINS = {"efficientnet_b0": 1.3, "mobilenet_v2": 1.25, "convnext_tiny": 1.12, "vgg16": 1.25}
+_MEAN_GAIN = 1.13
 _MOST_MEMORY = 1.05
 _MOST_FIRST_STEP = 1 / 3
 
@@ -50,13 +52,14 @@ class Case(NamedTuple):
         return self.name in ("mobilenet_v2 channels_last 128", "resnet50 channels_last 128")
 
 
+_HOST_BOUND = Case("resnet50", _LAST, 8, 0.97)
 CASES = [
     *(
         Case(model, layout, 16 if model == "r3d_18" else 128, gains.get(model, 0.99))
         for layout, gains in ((_FIRST, _GAINS), (_LAST, {}))
         for model in _MODELS
     ),
-    Case("resnet50", _LAST, 8, 0.97),
+    _HOST_BOUND,
 ]
 
 
@@ -89,7 +92,15 @@ def _measure(case: Case, effort: str | None, stores: Path | None, processes: Fre
 
         spent = store.with_suffix(".seconds")
         earlier_s = float(spent.read_text()) if spent.exists() else 0.0
-        row: Row = {"tuned_before": store.exists()} | in_new_process("steady", effort, shapes)
+        row: Row = {"tuned_before": store.exists()}
+        began = time.monotonic()
+        try:
+            row |= in_new_process("steady", effort, shapes)
+        except BaseException:
+            # What it tuned stays in the store, so all its time counts.
+            spent.parent.mkdir(parents=True, exist_ok=True)
+            spent.write_text(str(earlier_s + time.monotonic() - began))
+            raise
         row["tuning_cost_s"] += earlier_s
         spent.write_text(str(row["tuning_cost_s"]))
         if case.has_first_step:
@@ -137,6 +148,17 @@ def _first_step_cells(case: Case, row: Row) -> list[str]:
     return [case.name, f"{stock_s:.1f}", f"{tuned_s:.1f}", share]
 
 
+def _mean_lines(rows: dict[str, Row]) -> list[str]:
+    counted = [case for case in CASES if case != _HOST_BOUND]
+    if any(case.name not in rows for case in counted):
+        return []
+    mean = statistics.geometric_mean(
+        rows[c.name]["stock_s"] / rows[c.name]["tuned_s"] for c in counted
+    )
+    figure = _marked(f"{mean:.3f}", mean >= _MEAN_GAIN)
+    return [f"The geometric mean of {len(counted)} rows is {figure}; its target is {_MEAN_GAIN}."]
+
+
 def report(rows: dict[str, Row]) -> str:
     done = [(case, rows[case.name]) for case in CASES if case.name in rows]
     header = ["Model, layout, batch", "Effort", "Stock, ms", "Tuned, ms", "Speed", "Target"]
@@ -151,6 +173,7 @@ def report(rows: dict[str, Row]) -> str:
                 for case, row in done
                 for warning in row["warnings"] + row.get("first_tuned", {}).get("warnings", [])
             ),
+            *_mean_lines(rows),
             f"{len(done)} of {len(CASES)} rows are finished.",
         ]
     )

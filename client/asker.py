@@ -48,6 +48,8 @@ class Question:
     effort: Effort
     enough_us: float = inf
     """If a quick search finds nothing this fast, a standard one follows."""
+    fallback: PlanLine | None = field(default=None, compare=False)
+    """The quick search's winner, in case the standard one fails."""
     winner: Future[PlanLine] = field(default_factory=Future, compare=False)
     """Fails with a ConvtuneError that says why there is none."""
 
@@ -57,6 +59,12 @@ class Question:
             "effort": self.effort,
             "environment": {"device": self.environment.device, "cudnn": self.environment.cudnn},
         }
+
+    def give_up(self, error: ConvtuneError) -> None:
+        if self.fallback:
+            self.winner.set_result(self.fallback)
+        else:
+            self.winner.set_exception(error)
 
     def winner_in(self, answer: Answer) -> PlanLine:
         result = answer.results.get(self.pass_)
@@ -135,7 +143,7 @@ class Asker:
                 self._stopping.wait(_GATHER_S)
             elif fault := self._fault:
                 while self._fault and self._unsent:
-                    self._unsent.popleft().winner.set_exception(fault)
+                    self._unsent.popleft().give_up(fault)
             else:
                 began = time.monotonic()
                 try:
@@ -185,14 +193,20 @@ class Asker:
             self._refuse(question, error)
             return
         if winner.elapsed_us > question.enough_us:
-            self._unsent.append(replace(question, effort=Effort.STANDARD, enough_us=inf))
+            deeper = replace(question, effort=Effort.STANDARD, enough_us=inf, fallback=winner)
+            self._unsent.append(deeper)
         else:
             question.winner.set_result(winner)
 
     def _refuse(self, question: Question, error: Exception) -> None:
         layer = f"{question.problem.describe()} {question.pass_}"
-        self._warnings.once("untuned", f"{layer} runs as stock, as it was not tuned: {error}")
-        question.winner.set_exception(ConvtuneError(str(error)))
+        outcome = (
+            "has had only a quick search"
+            if question.fallback
+            else "runs as stock, as it was not tuned"
+        )
+        self._warnings.once("untuned", f"{layer} {outcome}: {error}")
+        question.give_up(ConvtuneError(str(error)))
 
     def _recover(self, error: Exception, failing_s: float) -> None:
         # A service that was restarted may have forgotten its jobs, and asking twice does no harm.

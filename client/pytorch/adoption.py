@@ -22,6 +22,7 @@ from convtune.client.pytorch.workspaces import Workspaces
 from convtune.client.verdicts import Verdict, Verdicts
 from convtune.tuner.algorithm import Algorithm
 from convtune.tuner.backend import Plan
+from convtune.tuner.problem import Pass, Problem
 
 _SLOWER = "the winner is slower"
 
@@ -137,20 +138,20 @@ class Adoption:
         audited = slot.call.device >= 0 and not slot.call.settings.deterministic
         return not verdict.times.favour_winner(host_is_hidden=audited)
 
-    def _remembered(self, slot: Slot) -> dict[str, Verdict]:
-        return self._verdicts.of(place_of(slot.call.device).environment, slot.problem)
+    def _remembered(self, slot: Slot, problem: Problem) -> dict[str, Verdict]:
+        return self._verdicts.of(place_of(slot.call.device).environment, problem)
 
     def _recall(self, slot: Slot) -> None:
-        verdicts = self._remembered(slot)
-        if own := verdicts.get(slot.signature):
+        if own := self._remembered(slot, slot.problem).get(slot.signature):
             self._offer(slot, own.algorithm)
             # The backward passes can load while the forward one runs.
-            for verdict in verdicts.values():
+            problem = slot.problem.for_pass(Pass.BACKWARD_DATA)
+            for verdict in self._remembered(slot, problem).values():
                 if not self._keeps_stock(slot, verdict):
-                    self._loader(slot).load(slot.problem, verdict.pass_, verdict.algorithm)
+                    self._loader(slot).load(problem, verdict.pass_, verdict.algorithm)
 
     def _offer(self, slot: Slot, algorithm: Algorithm) -> None:
-        verdict = self._remembered(slot).get(slot.signature)
+        verdict = self._remembered(slot, slot.problem).get(slot.signature)
         holds = (
             verdict is not None
             and verdict.algorithm == algorithm

@@ -20,6 +20,7 @@ from convtune.client.pytorch.calls import (
 )
 from convtune.client.pytorch.dispatch import Kernel
 from convtune.tuner.problem import Pass, Problem
+from convtune.tuner.task import Sizes
 
 SPATIAL_AXES = {
     "max_pool2d_with_indices_backward": 2,
@@ -70,20 +71,21 @@ class PoolCall(Call):
 
     def parts(self) -> dict[str, tuple[Problem, Pass]]:
         window, stride, padding, *rest = self.parameters
+        last = looks_channels_last(*self.x)
         if self.indices:
             dilation, _ceil_mode = rest
             ordinary = set(dilation) == {1} and self.indices[0] == self.dy[0]
             own = {"pooling": "max", "indices": True}
         else:
             _ceil_mode, count_include_pad, divisor_override = rest
-            ordinary = divisor_override is None
+            ordinary = divisor_override is None and not (last and self._stock_differs(padding))
             own = {"pooling": "average", "count_include_pad": count_include_pad}
         if not ordinary or len(self.x[0]) != 2 + SPATIAL_AXES[self.operator]:
             return {}
         # Giving the output leaves to stock a ceil_mode that adds a window.
         problem = self._problem(
             self.x[0],
-            looks_channels_last(*self.x),
+            last,
             op="pool",
             window=window,
             stride=stride or window,
@@ -100,3 +102,11 @@ class PoolCall(Call):
             found = pool(x, *self.parameters)[1]
             indices = [found.new_empty_strided(*self.indices).copy_(found)]
         return lambda: stock[self.operator](dy, x, *self.parameters, *indices), [dy, *indices]
+
+    def _stock_differs(self, padding: Sizes) -> bool:
+        """For an average in channels last, where no trial could adopt a winner.
+
+        In 3-D, stock's gradient is channels first. With padding, its CUDA kernel is wrong up to
+        PyTorch 2.11 at least (pytorch/pytorch#188344).
+        """
+        return SPATIAL_AXES[self.operator] == 3 or (self.device >= 0 and any(padding))

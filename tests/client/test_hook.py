@@ -14,6 +14,10 @@ from torch.utils.checkpoint import checkpoint
 
 import convtune
 from convtune.client.pytorch.adoption import Adoption
+from convtune.client.pytorch.calls import switches
+from convtune.client.pytorch.pool_call import PoolCall
+from convtune.tuner.spelling import Layout
+from convtune.tuner.task import dense_strides
 from tests.client.helpers import (
     assert_same,
     running,
@@ -116,6 +120,19 @@ def test_pooling_with_ties_is_tuned_only_where_it_is_ours(compare, device, pool,
         ]
 
     assert compare(work) == 1 + tuned
+
+
+@pytest.mark.parametrize(
+    ("axes", "padding", "gpu", "tuned"),
+    [(2, 0, 0, True), (2, 1, -1, True), (2, 1, 0, False), (3, 0, -1, False)],
+)
+def test_channels_last_averages_that_stock_does_otherwise_are_not_tuned(axes, padding, gpu, tuned):
+    shapes = [(2, 4, *[size] * axes) for size in (6, 3 + padding)]
+    x, dy = ((shape, dense_strides(shape, Layout.CHANNELS_LAST)) for shape in shapes)
+    parameters = ((2,), (), (padding,), False, True, None)
+    operator = f"avg_pool{axes}d_backward"
+    call = PoolCall(gpu, torch.float32, switches(), x, operator, dy, None, parameters)
+    assert bool(call.parts()) == tuned
 
 
 def test_a_backward_call_may_be_shared_with_stock(device, tmp_path):
@@ -261,7 +278,8 @@ def test_torch_compile(compare, device):
     # On the cpu, Inductor would need a C++ compiler.
     how = {"options": {"compile_threads": 1}} if device == "cuda" else {"backend": "aot_eager"}
     compiled = torch.compile(net, **how)
-    assert compare(lambda: step(compiled, x)) == PASSES
+    # It has kernels of its own for the bias gradients and the poolings.
+    assert compare(lambda: step(compiled, x)) == (PASSES - 4 if device == "cuda" else PASSES)
 
 
 def test_the_compiler_does_not_trace_the_hook_at_a_graph_break(tmp_path):

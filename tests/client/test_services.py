@@ -110,6 +110,9 @@ def test_a_pass_gets_the_effort_that_it_is_worth(url, timings, calls, winner_us,
     def reply(path, body):
         (request,) = json.loads(body)["requests"]
         asked.append(request["effort"])
+        if len(asked) == 2 and calls > 1:
+            # The quick winner must outlive a second search that fails.
+            return for_each(body, error(500, "the worker could not set the problem up"))
         answer = httpx.post(f"{url}/v1/tune", json=request | {"wait_s": 60}, timeout=60).json()
         answer["results"]["forward"]["best"]["elapsed_us"] = winner_us
         return 200, {"items": [answer]}

@@ -23,6 +23,7 @@ from convtune.tuner.problem import Pass, Problem, ProblemSpec
 from convtune.tuner.problem_spec import parse_by_op
 from convtune.tuner.record import Record
 from convtune.tuner.selection import Limits
+from convtune.tuner.spelling import ONLY_NUMBERS
 
 MAX_WAIT_S = 86_400
 _REMEMBERED_BODIES = 2048
@@ -33,12 +34,6 @@ class Mode(StrEnum):
     AUTO = "auto"
     LOOKUP = "lookup"
     FORCE = "force"
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, bool | str):
-        raise ValueError("must be a number")
-    return value
 
 
 def _version_text(value: Any) -> Any:
@@ -88,13 +83,11 @@ class TuneRequest(ProblemSpec):
     passes: Annotated[tuple[Pass, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (
         Field(default=None, description="By default, all that the operation has")
     )
-    max_workspace_bytes: (
-        Annotated[int, Field(ge=0, le=2**64 - 1), BeforeValidator(_number)] | None
-    ) = None
+    max_workspace_bytes: Annotated[int, Field(ge=0, le=2**64 - 1), ONLY_NUMBERS] | None = None
     deterministic: StrictBool = False
     effort: Effort = Effort.STANDARD
     mode: Mode = Field(default=Mode.AUTO, description="lookup never tunes; force tunes again")
-    wait_s: Annotated[float, Field(ge=0, le=MAX_WAIT_S), BeforeValidator(_number)] = Field(
+    wait_s: Annotated[float, Field(ge=0, le=MAX_WAIT_S), ONLY_NUMBERS] = Field(
         default=60, description="After this long, the reply is 202 and a job"
     )
     label: Text | None = Field(default=None, description="Kept with new runs; not in the key")

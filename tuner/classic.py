@@ -3,6 +3,7 @@
 from convtune.tuner.algorithm import ClassicAlgorithm
 from convtune.tuner.problem import Pass
 
+PROPAGATE_NAN = 1
 WINOGRAD_NONFUSED = "winograd_nonfused"
 
 CLASSIC_NAMES: dict[Pass, tuple[str, ...]] = {

@@ -1,7 +1,13 @@
-"""Arithmetic on sizes and alignments."""
+"""Sizes that every GPU shares, and arithmetic on sizes and alignments."""
 
 import math
 from collections.abc import Iterable
+
+WARP = 32
+VECTOR_BYTES = 16
+"""The widest load. Callers' buffers and a rewrite's places are aligned to it."""
+SECTOR_BYTES = 32
+LINE_BYTES = 128
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -78,6 +78,16 @@ def _activation(value: object) -> Activation:
     return named(value, {member.value: member for member in Activation}, ", ".join(Activation))
 
 
+def _number(value: object) -> object:
+    if isinstance(value, bool | str):
+        raise ValueError(f"must be a number, but holds {reprlib.repr(value)}")
+    return value
+
+
+ONLY_NUMBERS = BeforeValidator(_number)
+"""pydantic would read a flag or a text as one."""
+
+
 def _whole(value: object, least: int) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)

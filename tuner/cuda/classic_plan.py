@@ -2,7 +2,7 @@
 
 from convtune.tuner.algorithm import ClassicAlgorithm
 from convtune.tuner.backend import Addresses
-from convtune.tuner.classic import CLASSIC_NAMES, is_deterministic
+from convtune.tuner.classic import CLASSIC_NAMES, PROPAGATE_NAN, is_deterministic
 from convtune.tuner.cuda import cudnn
 from convtune.tuner.cuda.classic_calls import ClassicCalls
 from convtune.tuner.epilogue import Activation
@@ -115,7 +115,7 @@ class FusedClassicPlan(ClassicPlan):
         )
         super().__init__(handle, g, algorithm)
         self._bias = self._calls.tensor((1, g.y[1], *[1] * g.axes))
-        values = (_ACTIVATIONS[activation], cudnn.PROPAGATE_NAN, 0.0)
+        values = (_ACTIVATIONS[activation], PROPAGATE_NAN, 0.0)
         self._activation = self._calls.descriptor(
             "Activation", "cudnnSetActivationDescriptor", *values
         )

@@ -17,7 +17,6 @@ BINDING_VERSION = 1
 """Of every algorithm that runs on cuDNN alone."""
 DATA_TYPES = {DType.FLOAT32: 0, DType.FLOAT64: 1, DType.FLOAT16: 2, DType.BFLOAT16: 9}
 CROSS_CORRELATION = 1
-PROPAGATE_NAN = 1
 
 # The BAD_PARAM and NOT_SUPPORTED families; cuDNN uses both to turn a problem down.
 _DECLINED = range(2000, 4000)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from convtune.tuner.backend import ALIGNMENT
+from convtune.tuner.classic import PROPAGATE_NAN
 from convtune.tuner.cuda import cudnn
 from convtune.tuner.cuda import descriptor as d
 from convtune.tuner.cuda.descriptor import Attribute, Descriptor, Kind, Type
@@ -28,7 +29,7 @@ _OPERATIONS = {
 Attributes = dict[Attribute, Any]
 
 _ADD: Attributes = {d.POINTWISE_MODE: 0}
-_RELU: Attributes = {d.POINTWISE_MODE: 100, d.POINTWISE_NAN_PROPAGATION: cudnn.PROPAGATE_NAN}
+_RELU: Attributes = {d.POINTWISE_MODE: 100, d.POINTWISE_NAN_PROPAGATION: PROPAGATE_NAN}
 _ACTIVATIONS: dict[Activation, Attributes] = {
     Activation.RELU: _RELU,
     Activation.RELU6: {**_RELU, d.POINTWISE_UPPER_CLIP: 6.0},

@@ -7,21 +7,19 @@ from functools import cached_property
 from typing import ClassVar
 
 from convtune.tuner.kernels import machine
-from convtune.tuner.kernels.flat import VECTOR_BYTES, flat_constants
+from convtune.tuner.kernels.flat import flat_constants
 from convtune.tuner.kernels.program import Program, Stage, each_element
 from convtune.tuner.kernels.template import Setting, Shape, Template
-from convtune.tuner.sizes import ceil_div, power_of_two_from
+from convtune.tuner.sizes import LINE_BYTES, VECTOR_BYTES, WARP, ceil_div, power_of_two_from
 from convtune.tuner.spelling import DType
 from convtune.tuner.task import Task, dense_strides
 
 _SUM_BYTES = 4
-_WARP = 32
 _RESIDENT_THREADS = 1024
 _LEAST_PLANE_VECTORS = 2
 _PART_LOADS = 4
 _PART_LANES = 8
 _PART_THREADS = 128
-_LINE_BYTES = 128
 _ROUND_TRIP_US = 0.7
 _PROCESSOR_BYTES_PER_US = 45e3
 _OVERLAP = 4
@@ -116,7 +114,7 @@ class _Sums:
     def depth(self) -> int:
         """Rows that a block reads at once."""
         lanes = self.tiling.lanes
-        useful = max(ceil_div(self.tiling.rows, self.setting["steps"]), ceil_div(_WARP, lanes))
+        useful = max(ceil_div(self.tiling.rows, self.setting["steps"]), ceil_div(WARP, lanes))
         return min(self.setting["threads"] // lanes, power_of_two_from(useful))
 
     @property
@@ -187,7 +185,7 @@ class _Sums:
         run_bytes = tiling.lanes * VECTOR_BYTES
         # Blocks that share rows each read short runs of them, which memory serves less well.
         scattered = tiling.tiles > 1 and not _by_planes(self.task)
-        waste = 1 + scattered * _LINE_BYTES / run_bytes / 10
+        waste = 1 + scattered * LINE_BYTES / run_bytes / 10
         bounds = (
             machine.memory_us(self.task.moved_bytes) * waste,
             each * rows * run_bytes / _PROCESSOR_BYTES_PER_US,

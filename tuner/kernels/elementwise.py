@@ -6,10 +6,10 @@ from typing import ClassVar, Protocol
 
 from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.kernels import machine
-from convtune.tuner.kernels.flat import VECTOR_BYTES, flat_constants
+from convtune.tuner.kernels.flat import flat_constants
 from convtune.tuner.kernels.program import Program, Stage
 from convtune.tuner.kernels.template import Setting, Shape, Template
-from convtune.tuner.sizes import ceil_div
+from convtune.tuner.sizes import VECTOR_BYTES, ceil_div
 from convtune.tuner.spelling import DType, Layout
 from convtune.tuner.task import Operand
 

@@ -4,7 +4,5 @@ constexpr int VECTOR = 16 / ITEM;
 constexpr i64 VECTORS = COUNT / VECTOR;
 constexpr int TAIL = COUNT % VECTOR;
 
-template <bool> struct Width { typedef unsigned Type; };
-template <> struct Width<true> { typedef u64 Type; };
 // It holds twice COUNT, so a last block may count past the end.
-typedef Width<(COUNT >= (1ll << 31))>::Type Position;
+typedef Width<(COUNT >= (1ll << 31))>::Unsigned Position;

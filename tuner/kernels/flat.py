@@ -5,8 +5,6 @@ import math
 from convtune.tuner.spelling import Layout
 from convtune.tuner.task import Sizes, dense_strides
 
-VECTOR_BYTES = 16
-
 
 def flat_constants(shape: Sizes, layout: Layout) -> dict[str, int]:
     return {

@@ -6,11 +6,19 @@ from typing import ClassVar
 
 from convtune.tuner.errors import require
 from convtune.tuner.kernels import machine
-from convtune.tuner.kernels.flat import VECTOR_BYTES
 from convtune.tuner.kernels.lrn_task import LrnTask
 from convtune.tuner.kernels.program import Program, Stage, each_element
 from convtune.tuner.kernels.template import Setting, Shape, Template
-from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
+from convtune.tuner.sizes import (
+    LINE_BYTES,
+    VECTOR_BYTES,
+    WARP,
+    balanced,
+    ceil_div,
+    rising,
+    round_up,
+    widest_run,
+)
 from convtune.tuner.task import dense_strides
 
 _MOST_FUSED_RANGE = 12
@@ -22,8 +30,6 @@ _ROUND_TRIP_US = 1.2
 _ISSUED_PER_US = 25e6
 _THREAD_ISSUED_PER_US = 600
 _LINES_PER_US = 1.5e5
-_LINE_BYTES = 128
-_WARP = 32
 _OVERLAP = 3
 
 
@@ -141,14 +147,14 @@ class _Tiles:
         instructions = 25 + 2 * (loads + stores) + self.width * per_position
         instructions += self.held // self.steps
         # A warp's access is dense only across a plane; otherwise its lanes are a chunk apart.
-        apart = self.width * (self.chunk if _stride(task) < _WARP // 2 else 1)
-        lines = max(1.0, _WARP * apart * task.dtype.itemsize / _LINE_BYTES)
+        apart = self.width * (self.chunk if _stride(task) < WARP // 2 else 1)
+        lines = max(1.0, WARP * apart * task.dtype.itemsize / LINE_BYTES)
         waves = self.blocks / (machine.PROCESSORS * self.resident)
         tensor_bytes = math.prod(task.shape) * task.dtype.itemsize
         bounds = (
             machine.memory_us(tensor_bytes * (1 + len(self.reaches))),
             self.tiles * instructions / _ISSUED_PER_US,
-            self.tiles / _WARP * (loads + 2 * stores) * lines / _LINES_PER_US,
+            self.tiles / WARP * (loads + 2 * stores) * lines / _LINES_PER_US,
             (1 + waves) * (_ROUND_TRIP_US + self.steps * instructions / _THREAD_ISSUED_PER_US),
         )
         overlapped = math.pow(sum(bound**_OVERLAP for bound in bounds), 1 / _OVERLAP)
@@ -168,4 +174,4 @@ class _Loops:
     def estimate_us(self) -> float:
         loops = 3 if self.task.backward else 1
         loads = loops * math.prod(self.task.shape) * min(self.task.window, self.task.segment)
-        return machine.LAUNCH_US + loads / _WARP / _LINES_PER_US
+        return machine.LAUNCH_US + loads / WARP / _LINES_PER_US

@@ -2,6 +2,10 @@
 
 constexpr int ITEM = sizeof(Stored);
 
+// Integers of 64 bits where they are needed, since their products cost three times as much.
+template <bool> struct Width { typedef int Signed; typedef unsigned Unsigned; };
+template <> struct Width<true> { typedef i64 Signed; typedef u64 Unsigned; };
+
 template <int COUNT>
 using Run = Bits<COUNT * ITEM>;
 

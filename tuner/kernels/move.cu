@@ -20,8 +20,6 @@
 enum Form { SOURCE, TARGET, FIRST_BOUND };
 enum Level { BLOCK, THREAD, COPY };
 
-template <bool> struct Width { typedef int Signed; typedef unsigned Unsigned; };
-template <> struct Width<true> { typedef i64 Signed; typedef u64 Unsigned; };
 typedef Width<WIDE>::Signed Offset;
 typedef Width<(FINISH_END >= (1ll << 31))>::Unsigned Position;
 

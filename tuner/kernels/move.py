@@ -8,7 +8,8 @@ from convtune.tuner.kernels.move_digits import SOURCE, TARGET, Digit, Space, cou
 from convtune.tuner.kernels.move_staging import Mirror, Staging
 from convtune.tuner.kernels.move_tiles import THREADS, Tile, choose_tile
 from convtune.tuner.kernels.program import Constant, Program, Stage
-from convtune.tuner.rewrites.steps import VECTOR_BYTES, Buffer, Move, Place, Transfer
+from convtune.tuner.rewrites.steps import Buffer, Move, Place, Transfer
+from convtune.tuner.sizes import VECTOR_BYTES
 from convtune.tuner.spelling import DType
 
 TILE_BYTES = 16 * 1024

@@ -5,8 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from convtune.tuner.kernels.move_digits import SOURCE, Digit, count, terms
-from convtune.tuner.kernels.move_tiles import WARP
-from convtune.tuner.rewrites.steps import VECTOR_BYTES
+from convtune.tuner.sizes import VECTOR_BYTES, WARP
 
 _BANKS, _BANK_BYTES = 32, 4
 _PADS = range(_BANKS * _BANK_BYTES // VECTOR_BYTES)

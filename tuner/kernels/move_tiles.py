@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from convtune.tuner.kernels.move_digits import SOURCE, TARGET, Space, count
-from convtune.tuner.sizes import round_up
+from convtune.tuner.sizes import SECTOR_BYTES, WARP, round_up
 
 THREADS = 256
-WARP = 32
 
-_SECTOR_BYTES = 32
 _MOST_OVERHANG = 1.2
 _FINALISTS = 8
 # Extents that factor well into threads and steps.
@@ -78,13 +76,13 @@ class _Side:
         extents, sizes, span = [*extents, *self._lanes], self._sizes + self._lanes, 1
         for stride, at in self._order:
             # A gap this short is fetched with its neighbours.
-            if stride > span + _SECTOR_BYTES // self._itemsize:
+            if stride > span + SECTOR_BYTES // self._itemsize:
                 break
             span += stride * (min(extents[at], sizes[at]) - 1)
             if stride and extents[at] < sizes[at]:
                 break
         run_bytes = span * self._itemsize
-        return _SECTOR_BYTES * (2 if run_bytes % _SECTOR_BYTES else 1) / run_bytes
+        return SECTOR_BYTES * (2 if run_bytes % SECTOR_BYTES else 1) / run_bytes
 
 
 def _extents(size: int) -> list[int]:

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.program import Constant, Program, each_element
 from convtune.tuner.kernels.template import Setting, Shape, Template
-from convtune.tuner.sizes import ceil_div
+from convtune.tuner.sizes import VECTOR_BYTES, ceil_div
 from convtune.tuner.spelling import MAX_SPATIAL_AXES, DType, Layout
 from convtune.tuner.task import Sizes, Task
 
@@ -121,7 +121,7 @@ class PoolEach(Template):
         super().__init__(task.dtype)
 
     def _options(self) -> dict[str, list[int]]:
-        return {"run": [1, 16 // self._task.dtype.itemsize]}
+        return {"run": [1, VECTOR_BYTES // self._task.dtype.itemsize]}
 
     def _shape(self, setting: Setting) -> Shape:
         return _Runs(self._task, setting["run"])

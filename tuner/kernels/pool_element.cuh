@@ -1,9 +1,7 @@
 // The gradient of any one element, gathered from the windows that hold it.
 
-template <bool> struct Width { typedef int Type; };
-template <> struct Width<true> { typedef i64 Type; };
 constexpr i64 WINDOW_SPANS = (i64)WINDOW[0] + WINDOW[1] + WINDOW[2];
-typedef Width<(X_COUNT + Y_COUNT + 2 * WINDOW_SPANS >= (1ll << 30))>::Type Position;
+typedef Width<(X_COUNT + Y_COUNT + 2 * WINDOW_SPANS >= (1ll << 30))>::Signed Position;
 
 struct Span { Position first, end; };
 

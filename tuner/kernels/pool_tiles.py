@@ -13,14 +13,19 @@ from convtune.tuner.kernels.pool import Axis, PoolTask, Routing
 from convtune.tuner.kernels.program import Program, Stage
 from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.operation import Array
-from convtune.tuner.sizes import ceil_div, rising, round_up, widest_run
+from convtune.tuner.sizes import (
+    LINE_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WARP,
+    ceil_div,
+    rising,
+    round_up,
+    widest_run,
+)
 from convtune.tuner.task import INDEX_BYTES
 
 _AXIS_NAMES = ("depth", "height", "width")
-_VECTOR_BYTES = 16
-_SECTOR_BYTES = 32
-_LINE_BYTES = 128
-_WARP = 32
 _MOST_STRIDES = 8
 _MOST_ELEMENTS = 128
 _MOST_TAPS = 1300
@@ -49,7 +54,7 @@ class PoolTiles(Template):
 
     def _options(self) -> dict[str, list[int]]:
         task = self._task
-        lanes = widest_run(_VECTOR_BYTES // task.dtype.itemsize, task.inner)
+        lanes = widest_run(VECTOR_BYTES // task.dtype.itemsize, task.inner)
         return {
             **dict(zip(_AXIS_NAMES, map(_tile_sizes, task.three_axes), strict=True)),
             "lanes": [1 << power for power in range(lanes.bit_length())],
@@ -160,7 +165,7 @@ class _Tiling:
     @property
     def shared_bytes(self) -> int:
         tile_bytes = self.elements * self.task.dtype.itemsize
-        return self.block_units * tile_bytes + _VECTOR_BYTES if self.staged else 0
+        return self.block_units * tile_bytes + VECTOR_BYTES if self.staged else 0
 
     def run(self, pooled: bool) -> int:
         """The elements that are aligned in every row and every tile."""
@@ -169,7 +174,7 @@ class _Tiling:
         width = self.cuts[-1]
         extent = width.axis.windows if pooled else width.axis.size
         step = width.tile // width.axis.stride if pooled else width.tile
-        most = _VECTOR_BYTES // self.task.dtype.itemsize
+        most = VECTOR_BYTES // self.task.dtype.itemsize
         return widest_run(most, extent, step if width.tiles > 1 else 0)
 
     @cached_property
@@ -222,10 +227,10 @@ class _Tiling:
         return Program(files, self.task.dtype, constants, stages)
 
     def estimate_us(self) -> float:
-        warps = self.threads // _WARP
+        warps = self.threads // WARP
         accesses = [*self.reads, self.write]
         instructions = self._arithmetic() + 2 * sum(map(self._count, accesses))
-        lines = sum(self._count(a) * len(self._touched(a, _LINE_BYTES)) for a in accesses)
+        lines = sum(self._count(a) * len(self._touched(a, LINE_BYTES)) for a in accesses)
         waits = 1 + self.loaded_words / _WORDS_PER_BURST + self.staged / 2
         clocks = machine.Clocks(
             alone=machine.MEMORY_LATENCY * waits + 2 * instructions,
@@ -261,7 +266,7 @@ class _Tiling:
     def _first_warp(self) -> tuple[Array, ...]:
         """Each thread's outer index, its tile along each axis, and its group of lanes."""
         shape = (self.task.outer, *(cut.tiles for cut in self.cuts), self.groups)
-        return np.unravel_index(np.arange(min(_WARP, self.units)), shape)
+        return np.unravel_index(np.arange(min(WARP, self.units)), shape)
 
     def _touched(self, access: _Access, piece_bytes: int) -> set[int]:
         """The pieces of memory that one instruction of the first warp touches."""
@@ -293,6 +298,6 @@ class _Tiling:
         if self.staged:
             return nbytes
         run_bytes = write.run * write.itemsize
-        stored_bytes = min(_WARP, self.units) * run_bytes
-        waste = len(self._touched(write, _SECTOR_BYTES)) * _SECTOR_BYTES / stored_bytes - 1
+        stored_bytes = min(WARP, self.units) * run_bytes
+        waste = len(self._touched(write, SECTOR_BYTES)) * SECTOR_BYTES / stored_bytes - 1
         return nbytes * (1 + _PARTIAL_SECTOR_COST * waste + (3 / run_bytes) ** 2)

@@ -12,7 +12,7 @@ from convtune.tuner.kernels.stencil_axis import stencil_axis
 from convtune.tuner.kernels.sum_parts import sum_lanes, sum_stage
 from convtune.tuner.kernels.template import Setting, Shape, Template
 from convtune.tuner.problem import Pass
-from convtune.tuner.sizes import balanced, ceil_div, rising, round_up, widest_run
+from convtune.tuner.sizes import SECTOR_BYTES, balanced, ceil_div, rising, round_up, widest_run
 
 _IMAGES = ("roles.cuh", "epilogue.cuh", "stencil.cu", "stencil_images.cu")
 _FILTER = ("roles.cuh", "sum_parts.cuh", "stencil.cu", "stencil_filter.cu")
@@ -25,7 +25,6 @@ _MOST_PRODUCTS = 2048
 _MOST_LOADS = 160
 _MOST_TAPS_FOR_MANY_LANES = 2048
 _MOST_BATCH = 32
-_SECTOR_BYTES = 32
 
 
 class Stencil(Template):
@@ -111,11 +110,11 @@ class _Shape:
         self._lanes = balanced(units, setting["lanes"])
         if self._lanes < units and not window.planar:
             # Two blocks that write one sector make the memory read it first.
-            per_sector = _SECTOR_BYTES // widest_run(_SECTOR_BYTES, self._outs * self._item)
+            per_sector = SECTOR_BYTES // widest_run(SECTOR_BYTES, self._outs * self._item)
             self._lanes = min(round_up(self._lanes, per_sector), setting["lanes"])
         written = (self._lanes * self._outs, plain.channels)
         self._splits_sectors = (
-            self._lanes < units and math.gcd(*written) * self._item % _SECTOR_BYTES > 0
+            self._lanes < units and math.gcd(*written) * self._item % SECTOR_BYTES > 0
         ) and not plain.planar
         self._spots = min(tiles, setting["threads"] // self._lanes)
         self._threads = round_up(self._lanes * self._spots, 32)

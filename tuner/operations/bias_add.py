@@ -8,6 +8,7 @@ import numpy as np
 
 from convtune.tuner.accuracy import Tolerance, rounding_tolerance
 from convtune.tuner.backend import Addresses
+from convtune.tuner.classic import PROPAGATE_NAN
 from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.kernels.elementwise import Elementwise
 from convtune.tuner.kernels.flat import flat_constants
@@ -21,7 +22,6 @@ TEMPLATES = (Elementwise,)
 
 _OP_TENSOR_ADD = 0
 _FLOAT = 0
-_PROPAGATE_NAN = 1
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class BiasAddition(ChannelOperation):
     def on_cudnn(self, cudnn: Cudnn) -> CudnnPlan:
         tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(self.bias_shape)
         setter = "cudnnSetOpTensorDescriptor"
-        addition = cudnn.descriptor("OpTensor", setter, _OP_TENSOR_ADD, _FLOAT, _PROPAGATE_NAN)
+        addition = cudnn.descriptor("OpTensor", setter, _OP_TENSOR_ADD, _FLOAT, PROPAGATE_NAN)
 
         def run(at: Addresses, stream: int) -> None:
             terms = (cudnn.one, tensor, at.first, cudnn.one, bias, at.second)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 
 from convtune.tuner.accuracy import Tolerance, rounding_tolerance
 from convtune.tuner.backend import Addresses
@@ -17,7 +17,7 @@ from convtune.tuner.kernels.program import Program, each_element
 from convtune.tuner.operation import Array, Cudnn, CudnnPlan
 from convtune.tuner.operations.channels import ChannelOperation, ChannelSpec
 from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.spelling import Amount, DType
+from convtune.tuner.spelling import ONLY_NUMBERS, Amount, DType
 from convtune.tuner.task import Operand
 
 TEMPLATES = (Fused, Looped)
@@ -228,12 +228,6 @@ class Lrn(Problem):
         return details + [f"segments of {self.segment_size}"] * bool(self.segment_size)
 
 
-def _not_a_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"{value} is not a number")
-    return value
-
-
 def _between(least: float, most: float) -> AfterValidator:
     def checked(value: float) -> float:
         if not least <= value <= most:
@@ -245,7 +239,7 @@ def _between(least: float, most: float) -> AfterValidator:
     return AfterValidator(checked)
 
 
-_Number = Annotated[float, BeforeValidator(_not_a_flag)]
+_Number = Annotated[float, ONLY_NUMBERS]
 
 
 class LrnSpec(ChannelSpec):
@@ -260,7 +254,9 @@ class LrnSpec(ChannelSpec):
         default=1e-4, description="Of the sum, not the mean: PyTorch's alpha over the window"
     )
     beta: Annotated[_Number, _between(0, _MOST_BETA)] = 0.75
-    wrap_around: bool = Field(default=False, description="Take j modulo the length of its run")
+    wrap_around: StrictBool = Field(
+        default=False, description="Take j modulo the length of its run"
+    )
     segment_size: Amount = Field(
         default=0, description="Normalise runs of this many channels separately; 0 is one run"
     )

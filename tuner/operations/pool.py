@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, StrictBool, WithJsonSchema
 
 from convtune.tuner.accuracy import Tolerance, rounding_tolerance
 from convtune.tuner.backend import Addresses
+from convtune.tuner.classic import PROPAGATE_NAN
 from convtune.tuner.errors import InvalidInputError, require
 from convtune.tuner.kernels.pool import Axis, PoolEach, PoolTask, Routing
 from convtune.tuner.kernels.pool_tiles import PoolTiles
@@ -43,7 +44,6 @@ TEMPLATES = (PoolTiles, PoolEach)
 
 # Of cudnnPoolingMode_t. Only CUDNN_POOLING_MAX uses atomics, so 3 is its deterministic twin.
 _CUDNN_MODES = {Routing.OVER_WINDOW: 1, Routing.OVER_INPUT: 2, Routing.TO_MAXIMUM: 3}
-_PROPAGATE_NAN = 1
 _LARGEST_FLOAT16_SCALE = 4096.0
 
 
@@ -149,7 +149,7 @@ class PoolGradient(PoolTask, Operation):
         require(self.routing in _CUDNN_MODES, "cuDNN's pooling takes no indices")
         _, window, stride, before, after = zip(*self.axes, strict=True)
         require(before == after, "cuDNN's pooling takes only even padding")
-        settings = (_CUDNN_MODES[self.routing], _PROPAGATE_NAN, len(window), window, before, stride)
+        settings = (_CUDNN_MODES[self.routing], PROPAGATE_NAN, len(window), window, before, stride)
         pooling = cudnn.descriptor("Pooling", "cudnnSetPoolingNdDescriptor", *settings)
         large, small = cudnn.tensor(self.x_shape), cudnn.tensor(self.y_shape)
 

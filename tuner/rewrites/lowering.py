@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convtune.tuner.rewrites.links import Digit, Index, Side
-from convtune.tuner.rewrites.steps import VECTOR_BYTES, Access, Affine, Bound, Move, Place
+from convtune.tuner.rewrites.steps import Access, Affine, Bound, Move, Place
+from convtune.tuner.sizes import VECTOR_BYTES
 from convtune.tuner.spelling import Layout
 from convtune.tuner.task import Sizes, dense_strides
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from convtune.tuner.errors import require
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.rewrites.links import Restatement
-from convtune.tuner.rewrites.steps import VECTOR_BYTES
+from convtune.tuner.sizes import VECTOR_BYTES
 from convtune.tuner.spelling import Layout
 
 Offers = Iterable[dict[str, int]]

@@ -9,9 +9,6 @@ from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.task import Sizes, dense_strides
 
-VECTOR_BYTES = 16
-"""Every place is aligned to this, as the caller's buffers are."""
-
 
 class Buffer(IntEnum):
     """In the order of `Addresses`."""

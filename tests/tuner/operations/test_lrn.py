@@ -101,7 +101,9 @@ def test_a_window_that_wraps_keeps_its_length():
     ("fields", "message"),
     [
         ({"k": 0}, "k: must be positive"),
-        ({"k": True}, "k: True is not a number"),
+        ({"k": True}, "k: must be a number"),
+        ({"k": "2"}, "k: must be a number"),
+        ({"wrap_around": "yes"}, "wrap_around: .*boolean"),
         ({"k": float("nan")}, "k: .*finite"),
         ({"alpha": -1}, "alpha: must be zero or more"),
         ({"alpha": 1e40}, r"alpha: .* to 1e\+12"),

@@ -17,7 +17,7 @@ from convtune.db.tables import JOB_IS_ACTIVE, current_runs, jobs, runs
 from convtune.tuner.effort import Effort
 from convtune.tuner.environment import Device
 from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.problem_spec import parse_problem
+from convtune.tuner.problem_spec import stored_problem
 from convtune.tuner.trials import Progress
 
 MAX_QUEUE = 10_000
@@ -315,7 +315,7 @@ def _job(row: Mapping[Any, Any]) -> Job:
     return Job(
         id=row["id"],
         environment_id=row["environment_id"],
-        problem=parse_problem(row["problem"]),
+        problem=stored_problem(row["problem"]),
         pass_=Pass(row["pass"]),
         effort=Effort(row["effort"]),
         label=row["label"],

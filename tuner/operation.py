@@ -3,18 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
-
-from numpy.typing import NDArray
+from typing import ClassVar, Protocol
 
 from convtune.tuner.accuracy import Tolerance, input_scales, tolerance
 from convtune.tuner.backend import Addresses
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.kernels.program import Program
 from convtune.tuner.kernels.template import Template
-from convtune.tuner.task import Sizes, Task
-
-Array = NDArray[Any]
+from convtune.tuner.task import Array, Sizes, Task
 
 
 class Cudnn(Protocol):

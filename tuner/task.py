@@ -2,11 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from convtune.tuner.spelling import DType, Layout
 
 Sizes = tuple[int, ...]
+Array = NDArray[Any]
 
 INDEX_BYTES = 8
 
@@ -56,6 +59,11 @@ class Task(ABC):
 
     def type_of(self, operand: Operand) -> str:
         return "int64" if operand.holds_indices else self.dtype.value
+
+
+def bias_shape(shape: Sizes) -> Sizes:
+    """Of one value for each channel, broadcast over a tensor of that shape."""
+    return 1, shape[1], *[1] * (len(shape) - 2)
 
 
 def memory_order(axes: int, layout: Layout) -> list[int]:

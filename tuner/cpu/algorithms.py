@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from convtune.tuner.backend import Addresses
-from convtune.tuner.cpu.memory import Array, inputs_at, operand_at, raw_bytes
+from convtune.tuner.cpu.memory import inputs_at, operand_at, raw_bytes
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType
-from convtune.tuner.task import Sizes
+from convtune.tuner.task import Array, Sizes, bias_shape
 
 Index = tuple[slice, ...]
 
@@ -44,7 +44,7 @@ class NumpyPlan(ABC):
         scratch = raw_bytes(addresses.workspace, self.workspace_bytes)
         sums = self._sums(first, np.ascontiguousarray(second, self.real), scratch)
         if bias:
-            sums = sums + bias[0].reshape(-1, *[1] * self.g.axes)
+            sums = sums + bias[0].reshape(bias_shape(sums.shape))
         operand_at(addresses.out, self.g.output, self.g)[...] = self.g.epilogue.activate(sums)
 
     def _sums(self, first: Array, second: Array, scratch: Array) -> Array:

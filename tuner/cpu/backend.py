@@ -19,13 +19,13 @@ from convtune.tuner.backend import (
     Replay,
 )
 from convtune.tuner.cpu.catalogue import CpuCatalogue
-from convtune.tuner.cpu.memory import Array, inputs_at, operand_at, raw_bytes
+from convtune.tuner.cpu.memory import inputs_at, operand_at, raw_bytes
 from convtune.tuner.cpu.operation_plan import widened
 from convtune.tuner.cpu.reference import reference_at
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.operation import Operation, scales_of, tolerance_of
 from convtune.tuner.sizes import round_up
-from convtune.tuner.task import Task
+from convtune.tuner.task import Array, Task
 
 _REFERENCE_MACS = 10**7
 _LEAST_POINTS = 128

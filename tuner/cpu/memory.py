@@ -2,14 +2,11 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convtune.tuner.task import Operand, Task, dense_strides
-
-Array = NDArray[Any]
+from convtune.tuner.task import Array, Operand, Task, dense_strides
 
 
 def raw_bytes(address: int, nbytes: int) -> NDArray[np.uint8]:

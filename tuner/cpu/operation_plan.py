@@ -6,7 +6,8 @@ import numpy as np
 
 from convtune.tuner.backend import Addresses
 from convtune.tuner.cpu.memory import inputs_at, operand_at
-from convtune.tuner.operation import Array, Operation
+from convtune.tuner.operation import Operation
+from convtune.tuner.task import Array
 
 
 def widened(inputs: Sequence[Array], real: type[np.floating]) -> list[Array]:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from convtune.tuner.cpu.memory import Array
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType
+from convtune.tuner.task import Array
 
 
 def reference_at(g: Geometry, inputs: Sequence[Array], points: NDArray[np.int64]) -> Array:

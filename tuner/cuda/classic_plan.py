@@ -10,6 +10,7 @@ from convtune.tuner.errors import RefusedError, require
 from convtune.tuner.geometry import OPERANDS, Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import Layout
+from convtune.tuner.task import bias_shape
 
 # TENSOR_OP_MATH_ALLOW_CONVERSION is never used: it would run float32 as float16.
 _TENSOR_OP_MATH = 1
@@ -114,7 +115,7 @@ class FusedClassicPlan(ClassicPlan):
             f"only {_FUSES_A_BIAS_ALONE} fuses a bias without an activation",
         )
         super().__init__(handle, g, algorithm)
-        self._bias = self._calls.tensor((1, g.y[1], *[1] * g.axes))
+        self._bias = self._calls.tensor(bias_shape(g.y))
         values = (_ACTIVATIONS[activation], PROPAGATE_NAN, 0.0)
         self._activation = self._calls.descriptor(
             "Activation", "cudnnSetActivationDescriptor", *values

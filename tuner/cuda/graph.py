@@ -12,7 +12,7 @@ from convtune.tuner.errors import UnsupportedError
 from convtune.tuner.geometry import Geometry
 from convtune.tuner.problem import Pass
 from convtune.tuner.spelling import DType
-from convtune.tuner.task import Sizes, dense_strides
+from convtune.tuner.task import Sizes, bias_shape, dense_strides
 
 TENSOR_IDS = _FIRST, _SECOND, _OUT, _BIAS = 1, 2, 3, 4
 """In the order of the geometry's `shapes`, and then the bias."""
@@ -104,7 +104,7 @@ def _pointwise_steps(g: Geometry) -> list[Attributes]:
 
     steps = []
     if g.epilogue.bias:
-        bias = _tensor(g, (1, g.output.shape[1], *[1] * g.axes), _BIAS)
+        bias = _tensor(g, bias_shape(g.output.shape), _BIAS)
         steps.append(step(_ADD) | {d.OPERATION_OTHER_INPUT: bias})
     if g.epilogue.activation is not Activation.NONE:
         steps.append(step(_ACTIVATIONS[g.epilogue.activation]))

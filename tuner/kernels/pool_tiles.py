@@ -12,7 +12,6 @@ from convtune.tuner.kernels import machine
 from convtune.tuner.kernels.pool import Axis, PoolTask, Routing
 from convtune.tuner.kernels.program import Program, Stage
 from convtune.tuner.kernels.template import Setting, Shape, Template
-from convtune.tuner.operation import Array
 from convtune.tuner.sizes import (
     LINE_BYTES,
     SECTOR_BYTES,
@@ -23,7 +22,7 @@ from convtune.tuner.sizes import (
     round_up,
     widest_run,
 )
-from convtune.tuner.task import INDEX_BYTES
+from convtune.tuner.task import INDEX_BYTES, Array
 
 _AXIS_NAMES = ("depth", "height", "width")
 _MOST_STRIDES = 8

@@ -13,10 +13,10 @@ from convtune.tuner.epilogue import Epilogue
 from convtune.tuner.kernels.elementwise import Elementwise
 from convtune.tuner.kernels.flat import flat_constants
 from convtune.tuner.kernels.program import Program, each_element
-from convtune.tuner.operation import Array, Cudnn, CudnnPlan
+from convtune.tuner.operation import Cudnn, CudnnPlan
 from convtune.tuner.operations.channels import ChannelOperation, ChannelSpec
 from convtune.tuner.problem import Pass, Problem
-from convtune.tuner.task import Operand
+from convtune.tuner.task import Array, Operand, bias_shape
 
 TEMPLATES = (Elementwise,)
 
@@ -55,10 +55,10 @@ class BiasAddition(ChannelOperation):
         return Program(("bias_add_reference.cu",), self.dtype, constants, stages)
 
     def numpy_algorithms(self) -> Mapping[str, Callable[..., Array]]:
-        return {"broadcast": lambda x, b: x + b.reshape(self.bias_shape)}
+        return {"broadcast": lambda x, b: x + b.reshape(bias_shape(self.shape))}
 
     def on_cudnn(self, cudnn: Cudnn) -> CudnnPlan:
-        tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(self.bias_shape)
+        tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(bias_shape(self.shape))
         setter = "cudnnSetOpTensorDescriptor"
         addition = cudnn.descriptor("OpTensor", setter, _OP_TENSOR_ADD, _FLOAT, PROPAGATE_NAN)
 

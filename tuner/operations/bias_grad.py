@@ -12,11 +12,11 @@ from convtune.tuner.backend import Addresses
 from convtune.tuner.kernels.bias_grad import Native, Reduction
 from convtune.tuner.kernels.flat import flat_constants
 from convtune.tuner.kernels.program import Program, Stage, each_element
-from convtune.tuner.operation import Array, Cudnn, CudnnPlan
+from convtune.tuner.operation import Cudnn, CudnnPlan
 from convtune.tuner.operations.channels import ChannelOperation, ChannelSpec
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.spelling import Count
-from convtune.tuner.task import Operand
+from convtune.tuner.task import Array, Operand, bias_shape
 
 TEMPLATES = (Native, Reduction)
 
@@ -74,7 +74,7 @@ class BiasGradient(ChannelOperation):
         }
 
     def on_cudnn(self, cudnn: Cudnn) -> CudnnPlan:
-        tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(self.bias_shape)
+        tensor, bias = cudnn.tensor(self.shape), cudnn.tensor(bias_shape(self.shape))
 
         def run(at: Addresses, stream: int) -> None:
             arguments = (cudnn.one, tensor, at.first, cudnn.zero, bias, at.out)

@@ -22,11 +22,6 @@ class ChannelOperation(Operation):
     def macs(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def bias_shape(self) -> Sizes:
-        """Of one value for each channel, broadcast over the tensor."""
-        return 1, self.shape[1], *[1] * (len(self.shape) - 2)
-
 
 class ChannelSpec(ProblemSpec):
     op: str

@@ -14,11 +14,11 @@ from convtune.tuner.errors import InvalidInputError, require
 from convtune.tuner.kernels.lrn import Fused, Looped
 from convtune.tuner.kernels.lrn_task import LrnTask
 from convtune.tuner.kernels.program import Program, each_element
-from convtune.tuner.operation import Array, Cudnn, CudnnPlan
+from convtune.tuner.operation import Cudnn, CudnnPlan
 from convtune.tuner.operations.channels import ChannelOperation, ChannelSpec
 from convtune.tuner.problem import Pass, Problem
 from convtune.tuner.spelling import ONLY_NUMBERS, Amount, DType
-from convtune.tuner.task import Operand
+from convtune.tuner.task import Array, Operand
 
 TEMPLATES = (Fused, Looped)
 

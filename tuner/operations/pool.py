@@ -18,7 +18,7 @@ from convtune.tuner.errors import InvalidInputError, require
 from convtune.tuner.kernels.pool import Axis, PoolEach, PoolTask, Routing
 from convtune.tuner.kernels.pool_tiles import PoolTiles
 from convtune.tuner.kernels.program import Program, Stage, each_element
-from convtune.tuner.operation import Array, Cudnn, CudnnPlan, Operation
+from convtune.tuner.operation import Cudnn, CudnnPlan, Operation
 from convtune.tuner.operations.windows import (
     Pairs,
     describe_padding,
@@ -38,7 +38,7 @@ from convtune.tuner.spelling import (
     Steps,
     named,
 )
-from convtune.tuner.task import Operand, Sizes
+from convtune.tuner.task import Array, Operand, Sizes
 
 TEMPLATES = (PoolTiles, PoolEach)
 

@@ -4,6 +4,9 @@ Sampled steps give an estimate, for which stock need not run. Only if that shows
 steps timed, by turns: it may be the winners' own gain that has left the GPU waiting for the host.
 """
 
+from collections.abc import Hashable
+from typing import NamedTuple
+
 from convtune.client.balance import Balance, Sighting
 from convtune.client.contest import (
     CONTEST_STEPS,
@@ -21,6 +24,15 @@ _REST_STEPS = 1000
 STEPS_TO_DECIDE = 2 + _SAMPLE_STEPS + CONTEST_STEPS
 
 
+class StepStart(NamedTuple):
+    number: int
+    at_s: float
+    first_call: Hashable
+    graph_nodes: int
+    """How many autograd has made so far. With `first_call`, it tells unlike steps apart unseen."""
+    stock_can_be_timed: bool
+
+
 class Audit:
     """The balance runs on from sample to sample, so that one odd phase of a job starts nothing."""
 
@@ -31,13 +43,18 @@ class Audit:
         self.calls: list[Sighting] = []
         self.turn: Turn | None = None
         """In a contest, it says which winners must not run in this step."""
-        self._began_s: float | None = None
+        self._began: StepStart | None = None
         self.restart()
 
     @property
     def times_steps(self) -> bool:
         """If so, the GPU must have finished the last step before `begin_step` is called."""
         return self._contest is not None
+
+    @property
+    def times_stock(self) -> bool:
+        """If so, the hook must be out for the rest of this step."""
+        return self.turn is not None and self.turn.way is Way.STOCK
 
     def restart(self) -> None:
         """Forget everything, as what runs has changed."""
@@ -47,28 +64,28 @@ class Audit:
         self._rest_steps = 0.0
 
     def skip_step(self) -> None:
-        self.sampling, self.calls, self.turn, self._began_s = False, [], None, None
+        self.sampling, self.calls, self.turn, self._began = False, [], None, None
 
-    def begin_step(self, step: int, now_s: float) -> Finding | None:
+    def begin_step(self, start: StepStart) -> Finding | None:
         """There is at most one finding between restarts."""
-        finding = None
-        if self._began_s is not None:
-            finding = self._end_step((now_s - self._began_s) * 1e6)
+        finding = self._end_step(self._began, start) if self._began else None
+        if self._contest and not start.stock_can_be_timed:
+            finding = self._estimate()
         self.skip_step()
         if finding:
             self._contest, self._rest_steps = None, float("inf")
         self._rest_steps -= 1
         if self._contest:
-            self._began_s, self.turn = now_s, self._contest.turn(step)
-            self.sampling = self.turn.way is Way.STOCK
+            self._began, self.turn = start, self._contest.turn(start.number)
         elif self._rest_steps < 0:
-            self._began_s, self.sampling = now_s, True
+            self._began, self.sampling = start, True
         return finding
 
-    def _end_step(self, elapsed_us: float) -> Finding | None:
-        balance = self._balance
+    def _end_step(self, began: StepStart, ended: StepStart) -> Finding | None:
+        balance, elapsed_us = self._balance, (ended.at_s - began.at_s) * 1e6
         if self._contest and self.turn:
-            if finding := self._contest.add_step(self.turn, self.calls, elapsed_us):
+            kind = began.first_call, ended.graph_nodes - began.graph_nodes
+            if finding := self._contest.add_step(self.turn, kind, elapsed_us):
                 self._findings.keep(balance, finding)
             return finding
         balance.add_step(self.calls, elapsed_us)
@@ -80,5 +97,9 @@ class Audit:
             elif known := self._findings.recall(balance):
                 return known
             else:
-                self._contest = Contest()
+                self._contest = Contest(self._estimate())
         return None
+
+    def _estimate(self) -> Finding:
+        balance = self._balance
+        return Finding(balance.losers, True) if balance.pays_without_losers else HOOK_LOSES

@@ -1,12 +1,12 @@
 """Whole steps timed by turns: with every winner, without the marginal ones, and with none."""
 
+import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
 
-from convtune.client.balance import Balance, Sighting
 from convtune.client.verdicts import Times
 
 # Running stock costs its warm-up, which a smaller loss does not justify.
@@ -14,6 +14,8 @@ TOLERATED_SHARE = 0.005
 # The turns shift this often, so each way meets every step of a cycle of 2, 3, 4, 6 or 12.
 _SHIFT_STEPS = 12
 _WARM_UP_STEPS = 3
+_STANDARD_ERRORS = 2
+_DEVIATION_PER_MEDIAN_GAP = 1.48
 
 Winners = frozenset[Hashable]
 
@@ -45,18 +47,23 @@ class Turn:
 
     def __init__(self, way: Way) -> None:
         self.way = way
-        self.met: list[tuple[Hashable, Times | None]] = []
+        self.marginal: set[Hashable] = set()
 
     def benches(self, winner: Hashable, times: Times | None) -> bool:
-        """Asked at each call of a winner, which also tells what kind of step this is."""
-        self.met.append((winner, times))
-        return self.way is Way.STOCK or (self.way is Way.NO_MARGINAL and _is_marginal(times))
+        if self.way is Way.NO_MARGINAL and _is_marginal(times):
+            self.marginal.add(winner)
+            return True
+        return self.way is Way.STOCK
 
 
 class Contest:
-    """Only steps that call the same winners are compared: a GAN's differ, and so may sizes."""
+    """Only steps of one kind are compared: a GAN's differ, and so may sizes.
 
-    def __init__(self) -> None:
+    If no kind recurs in every way, the finding is the `estimate`.
+    """
+
+    def __init__(self, estimate: Finding) -> None:
+        self._estimate = estimate
         self._steps = 0
         self._marginal: set[Hashable] = set()
         self._kinds: dict[Hashable, dict[Way, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -67,16 +74,12 @@ class Contest:
             return Turn(Way.STOCK)
         return Turn(Way((step + step // _SHIFT_STEPS) % len(Way)))
 
-    def add_step(self, turn: Turn, calls: list[Sighting], elapsed_us: float) -> Finding | None:
+    def add_step(self, turn: Turn, kind: Hashable, elapsed_us: float) -> Finding | None:
         self._steps += 1
         if self._steps <= _WARM_UP_STEPS:
             return None
-        # Stock's turns go through the hook too, as nothing else could tell where they end.
-        passing = Balance()
-        passing.add_step(calls, elapsed_us)
-        kind = frozenset(Counter(winner for winner, _ in turn.met).items())
-        self._kinds[kind][turn.way].append(elapsed_us - passing.hook_us)
-        self._marginal.update(winner for winner, times in turn.met if _is_marginal(times))
+        self._kinds[kind][turn.way].append(elapsed_us)
+        self._marginal |= turn.marginal
         return self._finding() if self._steps >= CONTEST_STEPS else None
 
     def _finding(self) -> Finding | None:
@@ -85,8 +88,7 @@ class Contest:
         if 2 * sum(counts) < self._steps and self._steps < _MOST_STEPS:
             return None
         if not compared:
-            # Only an estimated loss starts a contest, and nothing has gainsaid it.
-            return HOOK_LOSES
+            return self._estimate
         step_us = {
             way: statistics.fmean([_typical(kind[way]) for kind in compared], counts) for way in Way
         }
@@ -94,7 +96,8 @@ class Contest:
         if self._marginal and step_us[Way.NO_MARGINAL] < tuned_us:
             losers, tuned_us = frozenset(self._marginal), step_us[Way.NO_MARGINAL]
         saved_us = step_us[Way.STOCK] - tuned_us
-        pays = saved_us > TOLERATED_SHARE * step_us[Way.STOCK]
+        noise_us = _standard_error([steps for kind in compared for steps in kind.values()])
+        pays = saved_us > max(TOLERATED_SHARE * step_us[Way.STOCK], _STANDARD_ERRORS * noise_us)
         return Finding(losers, hook_pays=True, saved_us=saved_us) if pays else HOOK_LOSES
 
 
@@ -102,6 +105,13 @@ def _is_marginal(times: Times | None) -> bool:
     return times is not None and (
         times.tuned.gpu_us + times.tuned.host_us >= times.stock.gpu_us + times.stock.host_us
     )
+
+
+def _standard_error(alike_steps_us: list[list[float]]) -> float:
+    """Of the difference between two ways."""
+    gaps_us = [abs(us - _typical(steps_us)) for steps_us in alike_steps_us for us in steps_us]
+    deviation_us = _DEVIATION_PER_MEDIAN_GAP * statistics.median(gaps_us)
+    return deviation_us * math.sqrt(2 * len(Way) / len(gaps_us))
 
 
 def _typical(steps_us: list[float]) -> float:

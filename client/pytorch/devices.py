@@ -34,8 +34,11 @@ class Place(Protocol):
 
     def is_capturing(self) -> bool: ...
 
-    def is_idle(self) -> bool:
-        """Whether work that is given to it now starts at once."""
+    def keeps_up(self) -> bool:
+        """Whether it has finished all that it had been given when this was last asked.
+
+        Asking if it is idle would miss a queue that runs dry while a call is being made.
+        """
 
     def finish(self) -> None:
         """Wait for the current stream."""
@@ -57,6 +60,7 @@ class Gpu:
         self.stream: Callable[[], int] = functools.partial(
             torch._C._cuda_getCurrentRawStream, index
         )
+        self._last_asked = torch.cuda.Event()
 
     def allocate(self, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Tensor:
         if torch._C._cuda_getDevice() != self.gpu:
@@ -68,8 +72,12 @@ class Gpu:
         with torch.cuda.device(self.gpu):
             return torch.cuda.is_current_stream_capturing()
 
-    def is_idle(self) -> bool:
-        return not self.is_capturing() and torch.cuda.current_stream(self.gpu).query()
+    def keeps_up(self) -> bool:
+        if self.is_capturing():
+            return False
+        reached = self._last_asked.query()
+        self._last_asked.record(torch.cuda.current_stream(self.gpu))
+        return bool(reached)
 
     def finish(self) -> None:
         torch.cuda.current_stream(self.gpu).synchronize()
@@ -105,7 +113,7 @@ class Cpu:
     def is_capturing(self) -> bool:
         return False
 
-    def is_idle(self) -> bool:
+    def keeps_up(self) -> bool:
         return True
 
     def finish(self) -> None:

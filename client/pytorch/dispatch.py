@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -31,13 +32,13 @@ class Override:
 
     def install(self, kernels: Mapping[str, Kernel]) -> None:
         self._library = torch.library.Library("aten", "IMPL")
-        for name, kernel in kernels.items():
-            _hide_from_compiler(kernel)
-            with warnings.catch_warnings():
-                # PyTorch warns that a kernel is being overridden.
-                warnings.simplefilter("ignore")
+        # PyTorch warns once of an override. Each hushing makes the job's own warnings show again.
+        may_warn = not _EVER_INSTALLED or torch.is_warn_always_enabled()
+        with warnings.catch_warnings(action="ignore") if may_warn else nullcontext():
+            for name, kernel in kernels.items():
+                hide_from_compiler(kernel)
                 self._library.impl(name, kernel, self._key)
-            _EVER_INSTALLED.append(torch.library.get_kernel(f"aten::{name}", self._key))
+                _EVER_INSTALLED.append(torch.library.get_kernel(f"aten::{name}", self._key))
 
     def remove(self) -> None:
         library, self._library = self._library, None
@@ -45,7 +46,7 @@ class Override:
             library._destroy()
 
 
-def _hide_from_compiler(kernel: Kernel) -> None:
+def hide_from_compiler(kernel: Kernel) -> None:
     """torch.compile would trace a kernel that is called at a graph break.
 
     `torch.compiler.disable` would do, but takes seconds to import and time at every call.

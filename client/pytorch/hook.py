@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable
+from threading import get_ident
 from typing import Any, Protocol
 
 import torch
@@ -28,6 +29,11 @@ OPERATORS = (FORWARD, BACKWARD, *SPATIAL_AXES)
 _MOST_CALLS_IN_A_STEP = 4096
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+
+def in_backward() -> bool:
+    """Gradient checkpointing runs forward calls there, and whole backward passes."""
+    return torch._C._current_graph_task_id() != -1
 
 
 class Events(Protocol):
@@ -60,10 +66,22 @@ class Hook:
         self._events = events
         self._trains = self._after_backward = False
         self._calls_left = 0
+        self._thread: int | None = None
+        self._threaded = False
         self.kernels: dict[str, Kernel] = {FORWARD: self.forward, BACKWARD: self.backward}
         self.kernels |= {name: self._pooling(name, override.stock[name]) for name in SPATIAL_AXES}
 
+    @property
+    def can_be_absent(self) -> bool:
+        """Only a backward pass brings it back, and the dispatcher has no lock for its readers."""
+        return self._trains and not self._threaded
+
+    def backward_ran_unseen(self) -> None:
+        self._after_backward = True
+
     def forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *parameters: Any) -> Tensor:
+        if get_ident() != self._thread and not in_backward():
+            self._threaded, self._thread = self._thread is not None, get_ident()
         if key := convolution_key(x, w, bias, parameters, None):
             site = self._known(key) or self._events.meet(ConvolutionCall, key)
             self._calls_left -= 1
@@ -141,8 +159,7 @@ class Hook:
         return out
 
     def _begin_step(self, site: Site) -> None:
-        # Gradient checkpointing runs forward calls within the backward pass.
-        if torch._C._current_graph_task_id() == -1:
+        if not in_backward():
             self._after_backward, self._calls_left = False, _MOST_CALLS_IN_A_STEP
             self.steps += 1
             self._events.step_begins(site)
@@ -155,5 +172,5 @@ class Hook:
             winners: dict[Hashable, Times] = {
                 slot: times for slot in site.slots.values() if slot.runner and (times := slot.times)
             }
-            idle = place_of(site.call.device).is_idle()
-            self._audit.calls.append(Sighting(time.perf_counter(), idle, winners))
+            keeps_up = place_of(site.call.device).keeps_up()
+            self._audit.calls.append(Sighting(time.perf_counter(), keeps_up, winners))

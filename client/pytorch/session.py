@@ -8,14 +8,16 @@ from contextlib import contextmanager
 
 import torch
 
-from convtune.client.audit import Audit
+from convtune.client.audit import Audit, StepStart
+from convtune.client.contest import Finding
 from convtune.client.findings import Findings
 from convtune.client.interrupts import reraise_if_signalled
 from convtune.client.notices import ProgressLine, Warnings
 from convtune.client.options import Options
+from convtune.client.pytorch.absence import Absence
 from convtune.client.pytorch.adoption import Adoption
 from convtune.client.pytorch.calls import FRAMEWORK, Call, Key
-from convtune.client.pytorch.devices import Place, dispatch_key, place_of
+from convtune.client.pytorch.devices import dispatch_key, place_of
 from convtune.client.pytorch.dispatch import Override
 from convtune.client.pytorch.hook import OPERATORS, Hook
 from convtune.client.pytorch.rows import rows_of
@@ -28,6 +30,7 @@ from convtune.tuner.errors import ConvtuneError
 _POLL_S = 0.05
 _COSTS_MORE = "it took itself out, as it cost the host more than it saved the GPU"
 _ASIDE = f"{_COSTS_MORE}; tuning is held up, and wait() puts it back"
+_ABSENT = "stock is being timed, until a backward pass or wait() puts it back"
 
 
 class Session:
@@ -45,6 +48,7 @@ class Session:
         self._sources = Sources(options, self._warnings)
         self._adoption = Adoption(options, self._override, self._sources, self._warnings)
         self._hook = Hook(self._override, self._sites, self._audit, self)
+        self._absence = Absence(self._override, self._hook, self._never_failing)
         with self._never_failing():
             self._override.install(self._hook.kernels)
 
@@ -69,6 +73,7 @@ class Session:
     def step_begins(self, site: Site) -> None:
         """Trials are made here, where the last step's activations have been freed."""
         with self._never_failing():
+            self._absence.end()
             first = self._hook.steps == 1
             if first or not self.hooked or place_of(site.call.device).is_capturing():
                 self._audit.skip_step()
@@ -79,7 +84,7 @@ class Session:
             if self._adoption.conclude(waiting=False) or tuning or self._adoption.loading:
                 self._audit.restart()
             elif self._audits:
-                self._review(place_of(site.call.device))
+                self._review(site)
 
     def winner_failed(self, slot: Slot, error: Exception) -> None:
         self._adoption.fail(slot, error)
@@ -92,6 +97,7 @@ class Session:
         if any(place.is_capturing() for place in places):
             raise ConvtuneError("convtune.wait cannot be called while a CUDA graph is captured")
         with self._never_failing():
+            self._absence.end()
             if self._aside:
                 self._aside = False
                 self._override.install(self._hook.kernels)
@@ -119,10 +125,15 @@ class Session:
         with self._lock:
             removed = _ASIDE if self._aside else self._removed
             rows = rows_of(self._sites.all(), self._sources, removed is None)
-        return Report(rows, self._hook.steps, removed, tuple(self._warnings.given.values()))
+            if self._absence.awaits_backward:
+                removed = _ABSENT
+        seen_steps = self._hook.steps - self._absence.steps
+        return Report(rows, seen_steps, removed, tuple(self._warnings.given.values()))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        with self._never_failing():
+            self._absence.end()
         was_installed = self._override.installed
         self._override.remove()
         try:
@@ -136,6 +147,7 @@ class Session:
         with self._lock:
             if self.hooked:
                 self._removed = reason
+                self._absence.cancel()
                 self._override.remove()
                 self._sources.stop()
                 self._adoption.stop()
@@ -144,6 +156,7 @@ class Session:
     def abandon_after_fork(self) -> bool:
         """A child has none of the threads, so it may go on only if there were none yet."""
         if begun := self._sites.begun:
+            self._absence.cancel()
             self._override.remove()
         return begun
 
@@ -207,11 +220,24 @@ class Session:
         finally:
             line.clear()
 
-    def _review(self, place: Place) -> None:
+    def _review(self, first: Site) -> None:
         if self._audit.times_steps:
-            place.finish()
-        if (finding := self._audit.begin_step(self._hook.steps, time.perf_counter())) is None:
-            return
+            place_of(first.call.device).finish()
+        start = StepStart(
+            number=self._hook.steps,
+            at_s=time.perf_counter() - self._absence.spent_s,
+            first_call=first.call,
+            graph_nodes=torch._C._autograd._get_sequence_nr(),
+            stock_can_be_timed=self._hook.can_be_absent,
+        )
+        if finding := self._audit.begin_step(start):
+            self._follow(finding)
+        elif self._audit.times_stock:
+            # The report leaves this step out, and with it the one call that the hook sees.
+            first.calls -= 1
+            self._absence.begin()
+
+    def _follow(self, finding: Finding) -> None:
         if finding.hook_pays:
             for site in self._sites.all():
                 for slot in site.slots.values():

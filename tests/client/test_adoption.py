@@ -297,10 +297,9 @@ def test_the_audits_turns_and_losers_run_as_stock(job, timings, monkeypatch):
     session = convtune.client.training._session
     (first,) = session._sites.all()[0].slots.values()
     monkeypatch.setattr(session._audit, "begin_step", lambda *_: None)
-    for way in Way:
+    for way in (Way.EVERY_WINNER, Way.NO_MARGINAL):
         session._audit.turn = Turn(way)
         assert_same(job.step(), job.expected)
-        assert len(session._audit.turn.met) == 8
     assert [row.tuned_calls for row in convtune.report().passes] == [3] * 8
     tie = Times(stock=first.times.stock, tuned=first.times.stock)
     first.verdict = first.verdict.model_copy(update={"times": tie})
@@ -316,13 +315,24 @@ def test_the_audits_turns_and_losers_run_as_stock(job, timings, monkeypatch):
 def test_a_step_that_is_bound_by_the_host_loses_the_hook(tmp_path, timings, monkeypatch):
     timings.tuned = timings.stock
     # Other tests share the GPU, and could keep its queue from emptying.
-    is_idle = Gpu.is_idle
-    monkeypatch.setattr(Gpu, "is_idle", lambda gpu: torch.cuda.synchronize() or is_idle(gpu))
+    keeps_up = Gpu.keeps_up
+    monkeypatch.setattr(Gpu, "keeps_up", lambda gpu: torch.cuda.synchronize() or keeps_up(gpu))
     net, x = small_net("cuda")
     expected = step(net, x)
     convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", lambda: step(net, x), "cuda"))
     step(net, x)
     assert "took itself out" in str(audited(lambda: assert_same(step(net, x), expected)))
+
+
+@pytest.mark.gpu
+def test_a_gpu_keeps_up_unless_it_is_over_a_call_behind():
+    gpu = Gpu(torch.cuda.current_device())
+    gpu.keeps_up()
+    gpu.finish()
+    torch.cuda._sleep(2_000_000_000)
+    assert [gpu.keeps_up() for _ in range(3)] == [True, False, False]
+    gpu.finish()
+    assert gpu.keeps_up()
 
 
 def test_under_determinism_a_plan_file_alone_decides(job, timings, deterministic):

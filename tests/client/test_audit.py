@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from convtune.client.audit import STEPS_TO_DECIDE, Audit
-from convtune.client.balance import HOOK_US, Sighting
+from convtune.client.audit import STEPS_TO_DECIDE, Audit, StepStart
+from convtune.client.balance import Sighting
 from convtune.client.findings import Findings
 from convtune.client.verdicts import Times, Timing
 
@@ -19,10 +19,11 @@ def layers(name, count, stock_us, tuned_us):
 
 
 class Job:
-    def __init__(self, calls, other_host_us):
+    def __init__(self, calls, other_host_us, passing_us=70):
         self.audit, self.benched = Audit(Findings("model", str)), set()
         self.calls, self._other_host_us = calls, other_host_us
-        self.host_us, self.steps = 0.0, 0
+        self._passing_us, self.stock_can_be_timed = passing_us, True
+        self.host_us, self.steps, self._nodes = 0.0, 0, 0
 
     def run(self, steps=STEPS_TO_DECIDE):
         """The findings, as their losers and whether the hook pays."""
@@ -31,29 +32,39 @@ class Job:
 
     def step(self):
         self.steps += 1
-        finding, gpu_us = self.audit.begin_step(self.steps, self.host_us / 1e6), self.host_us
+        first, at_s = self.calls[0][0], self.host_us / 1e6
+        finding = self.audit.begin_step(
+            StepStart(self.steps, at_s, first, self._nodes, self.stock_can_be_timed)
+        )
+        self._nodes += len(self.calls)
+        self.work(hooked=not self.audit.times_stock)
+        return finding
+
+    def work(self, *, hooked, losers=()):
+        """Returns the step's time."""
+        began_us = gpu_us = last_asked_us = self.host_us
         for call in self.calls:
             if call is READ_LOSS:
                 self.host_us = max(self.host_us, gpu_us)
                 continue
             name, times = call
-            self.host_us += self._other_host_us + HOOK_US
+            self.host_us += self._other_host_us + self._passing_us * hooked
             if self.audit.sampling:
                 winners = {name: times} if name else {}
-                idle = gpu_us <= self.host_us
-                self.audit.calls.append(Sighting(self.host_us / 1e6, idle, winners))
-            side = times.tuned if name else times.stock
+                keeps_up, last_asked_us = last_asked_us <= self.host_us, gpu_us
+                self.audit.calls.append(Sighting(self.host_us / 1e6, keeps_up, winners))
+            side = times.tuned if name and hooked and name not in losers else times.stock
             if name and self.audit.turn and self.audit.turn.benches(name, times):
                 self.benched.add(name)
                 side = times.stock
             self.host_us += side.host_us
             gpu_us = max(gpu_us, self.host_us) + side.gpu_us
         self.host_us = max(self.host_us, gpu_us)
-        return finding
+        return self.host_us - began_us
 
 
 def test_ties_stay_and_stock_never_runs_while_the_gpu_hides_the_host():
-    job = Job(layers("tie", 100, 400, 400), other_host_us=100)
+    job = Job(layers("tie", 100, 1000, 1000), other_host_us=100)
     assert (job.run(), job.benched, job.audit.sampling) == ([], set(), False)
 
 
@@ -63,7 +74,7 @@ def test_no_gain_on_the_gpu_helps_a_step_that_the_host_paces():
 
 
 def test_a_hook_with_no_winners_goes_only_where_it_is_felt():
-    calls = layers(None, 100, 300, 300)
+    calls = layers(None, 300, 300, 300)
     assert Job(calls, other_host_us=100).run() == []
     assert Job(calls, other_host_us=400).run() == [(set(), False)]
 
@@ -80,13 +91,13 @@ def test_only_the_marginal_winners_go_where_the_rest_pay_for_the_hook():
 
 
 def test_reading_the_loss_does_not_make_the_forward_pass_look_bound_by_the_host():
-    half = layers("tie", 100, 400, 400)
+    half = layers("tie", 100, 1000, 1000)
     job = Job([*half, READ_LOSS, *half], other_host_us=100)
     assert (job.run(), job.benched) == ([], set())
 
 
 def test_a_job_that_becomes_bound_by_the_host_is_noticed_later():
-    job = Job(layers("tie", 100, 400, 400), other_host_us=100)
+    job = Job(layers("tie", 100, 1000, 1000), other_host_us=100)
     assert job.run() == []
     job.calls = layers("tie", 100, 10, 10)
     assert [pays for _, pays in job.run(1000 + STEPS_TO_DECIDE)] == [False]
@@ -137,6 +148,48 @@ def test_a_contest_of_steps_that_are_all_unlike_ends_with_the_estimate():
         job.calls = layers(f"size {step}", 20, 400, 100)
         findings += job.run(1)
     assert findings == [(set(), False)]
+
+
+@pytest.mark.parametrize("passing_us", [20, 70, 140])
+def test_on_any_host_the_hook_stays_just_where_it_beats_stock(passing_us):
+    outcomes = set()
+    for other_host_us, saved_us in itertools.product([50, 100, 200], range(0, 600, 20)):
+        middle, tail = layers("middle", 100, 150, 140), layers("tail", 40, 1000, 1000 - saved_us)
+        job = Job(middle + tail, other_host_us, passing_us)
+        ((losers, pays),) = job.run() or [((), True)]
+        speed = job.work(hooked=False) / job.work(hooked=True, losers=losers)
+        assert speed > 0.995 if pays else speed < 1.006
+        outcomes.add(pays)
+    assert outcomes == {True, False}
+
+
+def test_noise_is_not_taken_for_a_gain():
+    def stays(saved_us, seed):
+        job = Job(layers("gain", 100, 230 + saved_us, 100), other_host_us=100)
+        source, findings = random.Random(seed), []
+        for _ in range(STEPS_TO_DECIDE):
+            job.host_us += source.gauss(5000, 1000)
+            findings += job.run(1)
+        return findings[0][1]
+
+    # Steps differ by 3%. The first winners lose 1.2%, and the others gain 8%.
+    assert sum(stays(15, seed) for seed in range(100)) <= 2
+    assert sum(stays(45, seed) for seed in range(100)) >= 98
+
+
+@pytest.mark.parametrize("from_step", [0, 20])
+@pytest.mark.parametrize(
+    ("calls", "finding"),
+    [
+        (layers("gain", 100, 400, 100), (set(), False)),
+        (layers("tie", 50, 10, 10) + layers("gain", 50, 900, 400), ({"tie"}, True)),
+    ],
+)
+def test_where_stock_cannot_be_timed_the_estimate_decides(from_step, calls, finding):
+    job = Job(calls, other_host_us=100)
+    assert job.run(from_step) == []
+    job.stock_can_be_timed, job.benched = False, set()
+    assert (job.run(), job.benched) == ([finding], set())
 
 
 def test_a_stall_does_not_decide():

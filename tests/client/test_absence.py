@@ -1,0 +1,219 @@
+"""Stock's turns in an audit, in which the hook is out of the dispatcher."""
+
+import itertools
+import multiprocessing
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import convtune
+from convtune.client.audit import STEPS_TO_DECIDE
+from convtune.client.contest import CONTEST_STEPS, Way
+from convtune.client.pytorch import hook
+from convtune.client.pytorch.devices import Gpu
+from convtune.client.pytorch.dispatch import Override
+from tests.client.helpers import assert_same, running, small_net, step, warnings_in, write_plans
+
+ENGINE = torch.autograd._engine_run_backward
+STOCK_TURNS = CONTEST_STEPS - 2 * (CONTEST_STEPS // len(Way) - 1)
+
+
+@pytest.fixture
+def job(device, tmp_path, timings, monkeypatch):
+    """A job whose estimate shows a loss. `seen` counts the calls that pass through the hook."""
+
+    def counted(*arguments):
+        job.seen += 1
+        return key(*arguments)
+
+    def start(work):
+        job.expected = work()
+        convtune.enable(plans=write_plans(tmp_path / "plans.jsonl", work, device))
+        work()
+        assert convtune.wait()
+        job.session = convtune.client.training._session
+
+    timings.tuned, key = timings.stock - 1, hook.convolution_key
+    monkeypatch.setattr(hook, "convolution_key", counted)
+    monkeypatch.setattr(Gpu, "keeps_up", lambda _: True)
+    net, x = small_net(device)
+    job = SimpleNamespace(net=net, x=x, step=lambda: step(net, x), start=start, seen=0)
+    return job
+
+
+def calls_seen(job, work, steps=STEPS_TO_DECIDE):
+    """In each step, of which every one must give stock's result."""
+    counts = []
+    for _ in range(steps):
+        job.seen = 0
+        assert_same(work(), job.expected)
+        counts.append(job.seen)
+    return counts
+
+
+def forward_of_a_stock_turn(job):
+    job.start(job.step)
+    for _ in range(STEPS_TO_DECIDE):
+        y = job.net(job.x)
+        if job.session._audit.times_stock:
+            return y
+        y.sum().backward()
+    raise AssertionError("stock had no turn")
+
+
+def plain(job):
+    return job.step()
+
+
+def checkpointed(job):
+    job.net.zero_grad()
+    x = job.x.clone().requires_grad_()
+    checkpoint(job.net[1:], job.net[0](x), use_reentrant=True).square().sum().backward()
+    return [x.grad, *(weight.grad for weight in job.net.parameters())]
+
+
+def penalised(job):
+    x = job.x.clone().requires_grad_()
+    (dx,) = torch.autograd.grad(job.net(x).square().sum(), x, create_graph=True)
+    return torch.autograd.grad(dx.square().sum(), list(job.net.parameters()))
+
+
+@pytest.mark.parametrize("work", [plain, checkpointed, penalised])
+def test_only_its_first_call_passes_through_the_hook(job, work, caplog):
+    job.start(lambda: work(job))
+    counts = calls_seen(job, lambda: work(job), STEPS_TO_DECIDE - 2)
+    assert set(counts) == {1, counts[0]}
+    assert counts.count(1) in (STOCK_TURNS - 1, STOCK_TURNS)
+    kinds = job.session._audit._contest._kinds
+    assert ([set(ways) for ways in kinds.values()], warnings_in(caplog)) == ([set(Way)], [])
+
+
+@pytest.mark.parametrize(("hooked_s", "stays"), [(0.9, True), (1.05, False)])
+def test_the_steps_real_times_decide(job, monkeypatch, hooked_s, stays):
+    def slow_install(*arguments):
+        clock.now += 5
+        install(*arguments)
+
+    def work():
+        result = job.step()
+        clock.now += (1 if job.seen == 1 else hooked_s) / 100
+        return result
+
+    job.start(job.step)
+    clock, install = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now), Override.install
+    monkeypatch.setattr(Override, "install", slow_install)
+    for module in ("session", "absence"):
+        monkeypatch.setattr(f"convtune.client.pytorch.{module}.time", clock)
+    assert calls_seen(job, work).count(1) >= STOCK_TURNS
+    report = convtune.report()
+    assert (all(running()), "took itself out" in str(report)) == (stays, not stays)
+    assert {row.calls for row in report.passes[1:]} <= {report.steps, report.steps - 1}
+    assert report.passes[0].calls == report.steps
+    assert torch.autograd._engine_run_backward is ENGINE
+
+
+def test_a_compiled_step_that_holds_its_backward_pass_is_not_compiled_again(job):
+    def train():
+        job.net.zero_grad()
+        job.net(job.x).square().sum().backward()
+        return [weight.grad for weight in job.net.parameters()]
+
+    graphs = []
+    torch.compiler.reset()
+    compiled = torch.compile(train, backend=lambda graph, _: graphs.append(graph) or graph)
+    job.start(compiled)
+    calls_seen(job, compiled, 2)
+    graphs.clear()
+    assert (1 in calls_seen(job, compiled), graphs) == (True, [])
+
+
+def test_a_job_with_a_second_thread_is_judged_by_the_estimate(job):
+    job.start(job.step)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(job.step).result()
+    counts = calls_seen(job, job.step)
+    assert list(itertools.dropwhile(lambda count: count > 1, counts))[:2] == [1, 0]
+    assert "took itself out" in convtune.report().removed
+
+
+def test_a_job_with_no_backward_pass_is_judged_by_the_estimate(job):
+    def infer():
+        with torch.no_grad():
+            return [job.net(job.x)]
+
+    job.start(infer)
+    calls_seen(job, infer)
+    assert "took itself out" in convtune.report().removed
+
+
+def test_the_report_says_so_while_no_backward_pass_has_put_it_back(job):
+    forward_of_a_stock_turn(job)
+    assert "stock is being timed" in convtune.report().removed
+    assert convtune.wait()
+    assert (convtune.report().removed, calls_seen(job, job.step, 1) != [0]) == (None, True)
+
+
+def test_a_backward_pass_that_raises_puts_it_back(job):
+    y = forward_of_a_stock_turn(job)
+    y.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        y.sum().backward()
+    assert calls_seen(job, job.step, 1) != [0]
+
+
+def test_a_fault_in_putting_it_back_does_not_reach_the_job(job, monkeypatch, caplog):
+    y = forward_of_a_stock_turn(job)
+    monkeypatch.setattr(Override, "install", lambda *_: 1 / 0)
+    y.sum().backward()
+    (warning,) = warnings_in(caplog)
+    assert ("ZeroDivisionError" in warning, calls_seen(job, job.step, 1)) == (True, [0])
+
+
+def test_no_backward_pass_puts_it_back_while_paused_or_after_disable(job):
+    y = forward_of_a_stock_turn(job)
+    with convtune.paused():
+        y.sum().backward()
+        assert calls_seen(job, job.step, 2) == [0, 0]
+    convtune.disable()
+    y = forward_of_a_stock_turn(job)
+    convtune.disable()
+    y.sum().backward()
+    assert calls_seen(job, job.step, 2) == [0, 0]
+    assert torch.autograd._engine_run_backward is ENGINE
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_that_is_forked_meanwhile_never_gets_it_back(job):
+    def train():
+        assert calls_seen(job, job.step, 2) == [0, 0]
+
+    forward_of_a_stock_turn(job)
+    child = multiprocessing.get_context("fork").Process(target=train)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_anothers_wrapper_of_the_backward_pass_stays(job, monkeypatch):
+    monkeypatch.setattr(torch.autograd, "_engine_run_backward", ENGINE)
+    y, passes = forward_of_a_stock_turn(job), []
+    ours = torch.autograd._engine_run_backward
+    torch.autograd._engine_run_backward = lambda *a, **k: passes.append(0) or ours(*a, **k)
+    y.sum().backward()
+    assert (max(calls_seen(job, job.step, 6)), len(passes)) == (6, 7)
+
+
+def test_a_warning_of_the_jobs_is_not_shown_again(job):
+    def work():
+        warnings.warn("of the job's own", stacklevel=1)
+        return job.step()
+
+    job.start(job.step)
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        assert 1 in calls_seen(job, work)
+    assert [str(warning.message) for warning in shown] == ["of the job's own"]

@@ -8,10 +8,9 @@ from math import inf
 from convtune.tuner.algorithm import innermost, is_classic, runs_on_cudnn_alone
 from convtune.tuner.results import ProfileResult, Run, Status
 from convtune.tuner.rules import Rules
+from convtune.tuner.sizes import WORKSPACE_ALIGNMENT
 
 TIE_FRACTION = 0.01
-# An engine asks for up to this much more than a classic call of the same kernel, to align it.
-_PADDING_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -97,8 +96,9 @@ def fastest(profiles: Iterable[ProfileResult]) -> ProfileResult | None:
 
 def _tie_break(profile: ProfileResult) -> int:
     # A classic call plans anew at every launch, which takes the host several times as long.
+    # An engine of the same kernel asks for this much more, to align it.
     classic = is_classic(innermost(profile.algorithm))
-    return (profile.workspace_bytes or 0) + _PADDING_BYTES * classic
+    return (profile.workspace_bytes or 0) + WORKSPACE_ALIGNMENT * classic
 
 
 def _why_none(run: Run, standing: list[ProfileResult], limits: Limits, removed: bool) -> str:

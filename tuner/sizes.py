@@ -9,6 +9,9 @@ VECTOR_BYTES = 16
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 
+WORKSPACE_ALIGNMENT = 256
+"""As by cudaMalloc. With less, some of cuDNN's engines go wrong and others are slower."""
+
 
 def ceil_div(size: int, step: int) -> int:
     return -(-size // step)

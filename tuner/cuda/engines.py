@@ -12,10 +12,8 @@ from convtune.tuner.cuda.descriptor import Descriptor, Kind
 from convtune.tuner.cuda.graph import TENSOR_IDS, build_graph
 from convtune.tuner.errors import RefusedError, UnsupportedError
 from convtune.tuner.geometry import Geometry
-from convtune.tuner.sizes import round_up
+from convtune.tuner.sizes import WORKSPACE_ALIGNMENT, round_up
 
-# Some engines go wrong on a workspace that is aligned less than cudaMalloc aligns it.
-_WORKSPACE_ALIGNMENT = 256
 _USE_TEXTURES = "k3"
 _REMEMBERED_PACKS = 4096
 _MOST_KNOBS = 16
@@ -48,7 +46,7 @@ class HeuristicMode(IntEnum):
 @functools.lru_cache(maxsize=_REMEMBERED_PACKS)
 def _variant_pack(addresses: Addresses, bias: bool) -> Descriptor:
     """Making one costs more than the launch, and a training step reuses its addresses."""
-    workspace = round_up(addresses.workspace, _WORKSPACE_ALIGNMENT)
+    workspace = round_up(addresses.workspace, WORKSPACE_ALIGNMENT)
     pointers = (*addresses[:3], *[addresses.third] * bias)
     identities = TENSOR_IDS[: len(pointers)]
     return Descriptor.finalized(
@@ -67,7 +65,7 @@ class EnginePlan:
             Kind.PLAN, {d.PLAN_HANDLE: handle.pointer, d.PLAN_CONFIG: config}
         )
         needed = self._plan.integer(d.PLAN_WORKSPACE_BYTES)
-        self.workspace_bytes = needed + _WORKSPACE_ALIGNMENT - ALIGNMENT if needed else 0
+        self.workspace_bytes = needed + WORKSPACE_ALIGNMENT - ALIGNMENT if needed else 0
         self.deterministic = deterministic
 
     def run(self, addresses: Addresses, stream: int) -> None:

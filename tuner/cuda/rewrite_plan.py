@@ -4,8 +4,7 @@ from convtune.tuner.backend import ALIGNMENT, Addresses, Plan
 from convtune.tuner.cuda.program_plan import ProgramPlan
 from convtune.tuner.kernels.move import program_of
 from convtune.tuner.rewrites import Buffer, Call, Place, Recipe
-from convtune.tuner.rewrites.assembly import TEMPORARY_ALIGNMENT
-from convtune.tuner.sizes import round_up
+from convtune.tuner.sizes import WORKSPACE_ALIGNMENT, round_up
 
 
 class RewritePlan:
@@ -14,7 +13,7 @@ class RewritePlan:
     def __init__(self, gpu: int, recipe: Recipe, inner: Plan) -> None:
         scratch = Place(Buffer.TEMPORARY, recipe.temporary_bytes)
         needed = scratch.offset_bytes + inner.workspace_bytes
-        self.workspace_bytes = needed and needed + TEMPORARY_ALIGNMENT - ALIGNMENT
+        self.workspace_bytes = needed and needed + WORKSPACE_ALIGNMENT - ALIGNMENT
         self.deterministic = inner.deterministic
         self._steps: list[tuple[Plan, tuple[Place, ...]]] = []
         for step in recipe.steps:
@@ -25,7 +24,7 @@ class RewritePlan:
                 self._steps.append((ProgramPlan(gpu, program), places))
 
     def run(self, addresses: Addresses, stream: int) -> None:
-        temporaries = round_up(addresses.workspace, TEMPORARY_ALIGNMENT)
+        temporaries = round_up(addresses.workspace, WORKSPACE_ALIGNMENT)
         bases = (*addresses[:3], temporaries, addresses.third)
         for plan, places in self._steps:
             plan.run(Addresses(*(bases[buffer] + offset for buffer, offset in places)), stream)

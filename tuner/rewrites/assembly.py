@@ -8,10 +8,7 @@ from convtune.tuner.problem import Pass
 from convtune.tuner.rewrites.links import Link, Restatement
 from convtune.tuner.rewrites.lowering import Tensor, lower
 from convtune.tuner.rewrites.steps import Buffer, Call, Finish, Move, Place, Recipe, Transfer
-from convtune.tuner.sizes import round_up
-
-TEMPORARY_ALIGNMENT = 256
-"""Of each temporary and of their total: cuDNN is fastest on tensors aligned as by cudaMalloc."""
+from convtune.tuner.sizes import WORKSPACE_ALIGNMENT, round_up
 
 
 def assemble(g: Geometry, restatement: Restatement) -> Recipe:
@@ -131,4 +128,4 @@ class _Assembler:
         return math.prod(self._inner.shapes[operand])
 
     def _bytes(self, operand: Buffer) -> int:
-        return round_up(self._elements(operand) * self._itemsize, TEMPORARY_ALIGNMENT)
+        return round_up(self._elements(operand) * self._itemsize, WORKSPACE_ALIGNMENT)

@@ -119,7 +119,7 @@ class Session:
                     place.give_way()
             self._audit.skip_step()
             self._record()
-        return finished and not self._sources.stalled
+        return finished and not (self._sources.stalled or self._sources.all_refused)
 
     def report(self) -> Report:
         with self._lock:

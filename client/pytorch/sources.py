@@ -46,6 +46,11 @@ class Sources:
         return any(asker.stalled for asker in self._askers.values())
 
     @property
+    def all_refused(self) -> bool:
+        answers = list(self._answers.values())
+        return bool(answers) and all(answer.done() and answer.exception() for answer in answers)
+
+    @property
     def answers_expected(self) -> bool:
         return not any(asker.stalled or asker.long_deferred for asker in self._askers.values())
 

@@ -267,7 +267,7 @@ def test_nonsense_and_refusals_cost_one_warning(train, caplog, reply, cause):
     with scripted_service(reply) as url:
         convtune.enable(url=url)
         train()
-        convtune.wait()
+        assert not convtune.wait()
         train(3)
     (warning,) = warnings_in(caplog)
     assert (cause in warning, tuned_calls()) == (True, 0)

@@ -14,6 +14,7 @@ import torchvision
 import convtune
 from benchmarks.fresh_process import read_order
 from convtune.client.audit import STEPS_TO_DECIDE
+from convtune.client.contest import ROUND_STEPS
 
 Step = Callable[[], float]
 
@@ -102,6 +103,9 @@ def steady(step: Step, effort: str | None, shapes: str) -> dict[str, Any]:
     # The hook decides in these steps whether to stay.
     for _ in range(STEPS_TO_DECIDE):
         step()
+    while convtune.report().auditing:
+        for _ in range(ROUND_STEPS):
+            step()
     stock_s, tuned_s = _by_turns(step)
     report, tuned_bytes = convtune.report(), _peak_bytes(step)
     if tuned_bytes > 1.02 * stock_bytes:

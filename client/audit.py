@@ -22,6 +22,7 @@ from convtune.client.findings import Findings
 _SAMPLE_STEPS = 8
 _REST_STEPS = 1000
 STEPS_TO_DECIDE = 2 + _SAMPLE_STEPS + CONTEST_STEPS
+"""Unless the contest is close."""
 
 
 class StepStart(NamedTuple):
@@ -85,7 +86,7 @@ class Audit:
         balance, elapsed_us = self._balance, (ended.at_s - began.at_s) * 1e6
         if self._contest and self.turn:
             kind = began.first_call, ended.graph_nodes - began.graph_nodes
-            if finding := self._contest.add_step(self.turn, kind, elapsed_us):
+            if finding := self._contest.add_step(self.turn, began.number, kind, elapsed_us):
                 self._findings.keep(balance, finding)
             return finding
         balance.add_step(self.calls, elapsed_us)

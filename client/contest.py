@@ -1,11 +1,13 @@
 """Whole steps timed by turns: with every winner, without the marginal ones, and with none."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from convtune.client.verdicts import Times
 
@@ -14,8 +16,12 @@ TOLERATED_SHARE = 0.005
 # The turns shift this often, so each way meets every step of a cycle of 2, 3, 4, 6 or 12.
 _SHIFT_STEPS = 12
 _WARM_UP_STEPS = 3
-_STANDARD_ERRORS = 2
-_DEVIATION_PER_MEDIAN_GAP = 1.48
+_STANDARD_ERRORS = 2.5
+# Between two draws from a normal distribution.
+_MEDIAN_GAP_IN_DEVIATIONS = 0.954
+# A contest goes on while the noise could hide this many times the tolerated share.
+_WORTH_A_ROUND = 2
+_MOST_ROUNDS = 4
 
 Winners = frozenset[Hashable]
 
@@ -26,8 +32,8 @@ class Way(Enum):
     STOCK = 2
 
 
-CONTEST_STEPS = _WARM_UP_STEPS + len(Way) * _SHIFT_STEPS
-_MOST_STEPS = 4 * CONTEST_STEPS
+ROUND_STEPS = len(Way) * _SHIFT_STEPS
+CONTEST_STEPS = _WARM_UP_STEPS + ROUND_STEPS
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,11 @@ class Finding:
 
 
 HOOK_LOSES = Finding(frozenset(), hook_pays=False)
+
+
+class _Timed(NamedTuple):
+    phase: int
+    us: float
 
 
 class Turn:
@@ -66,7 +77,7 @@ class Contest:
         self._estimate = estimate
         self._steps = 0
         self._marginal: set[Hashable] = set()
-        self._kinds: dict[Hashable, dict[Way, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self._kinds: dict[Hashable, dict[Way, list[_Timed]]] = {}
 
     def turn(self, step: int) -> Turn:
         """It follows from the step's number, so ranks that wait for each other take the same."""
@@ -74,18 +85,21 @@ class Contest:
             return Turn(Way.STOCK)
         return Turn(Way((step + step // _SHIFT_STEPS) % len(Way)))
 
-    def add_step(self, turn: Turn, kind: Hashable, elapsed_us: float) -> Finding | None:
+    def add_step(self, turn: Turn, step: int, kind: Hashable, elapsed_us: float) -> Finding | None:
         self._steps += 1
-        if self._steps <= _WARM_UP_STEPS:
+        if (timed_steps := self._steps - _WARM_UP_STEPS) <= 0:
             return None
-        self._kinds[kind][turn.way].append(elapsed_us)
+        ways = self._kinds.setdefault(kind, defaultdict(list))
+        ways[turn.way].append(_Timed(step % _SHIFT_STEPS, elapsed_us))
         self._marginal |= turn.marginal
-        return self._finding() if self._steps >= CONTEST_STEPS else None
+        if timed_steps % ROUND_STEPS:
+            return None
+        return self._finding(timed_steps, final=timed_steps == _MOST_ROUNDS * ROUND_STEPS)
 
-    def _finding(self) -> Finding | None:
+    def _finding(self, timed_steps: int, *, final: bool) -> Finding | None:
         compared = [kind for kind in self._kinds.values() if len(kind) == len(Way)]
         counts = [sum(map(len, kind.values())) for kind in compared]
-        if 2 * sum(counts) < self._steps and self._steps < _MOST_STEPS:
+        if 2 * sum(counts) < timed_steps and not final:
             return None
         if not compared:
             return self._estimate
@@ -95,10 +109,12 @@ class Contest:
         losers, tuned_us = frozenset[Hashable](), step_us[Way.EVERY_WINNER]
         if self._marginal and step_us[Way.NO_MARGINAL] < tuned_us:
             losers, tuned_us = frozenset(self._marginal), step_us[Way.NO_MARGINAL]
-        saved_us = step_us[Way.STOCK] - tuned_us
-        noise_us = _standard_error([steps for kind in compared for steps in kind.values()])
-        pays = saved_us > max(TOLERATED_SHARE * step_us[Way.STOCK], _STANDARD_ERRORS * noise_us)
-        return Finding(losers, hook_pays=True, saved_us=saved_us) if pays else HOOK_LOSES
+        saved_us, least_us = step_us[Way.STOCK] - tuned_us, TOLERATED_SHARE * step_us[Way.STOCK]
+        deviation_us = _deviation([steps for kind in compared for steps in kind.values()])
+        noise_us = _STANDARD_ERRORS * deviation_us * math.sqrt(2 * len(Way) / sum(counts))
+        if saved_us > max(least_us, noise_us):
+            return Finding(losers, hook_pays=True, saved_us=saved_us)
+        return HOOK_LOSES if final or saved_us + noise_us <= _WORTH_A_ROUND * least_us else None
 
 
 def _is_marginal(times: Times | None) -> bool:
@@ -107,15 +123,22 @@ def _is_marginal(times: Times | None) -> bool:
     )
 
 
-def _standard_error(alike_steps_us: list[list[float]]) -> float:
-    """Of the difference between two ways."""
-    gaps_us = [abs(us - _typical(steps_us)) for steps_us in alike_steps_us for us in steps_us]
-    deviation_us = _DEVIATION_PER_MEDIAN_GAP * statistics.median(gaps_us)
-    return deviation_us * math.sqrt(2 * len(Way) / len(gaps_us))
+def _deviation(alike: list[list[_Timed]]) -> float:
+    """Of a step, but for what recurs, such as the optimiser's after accumulated gradients."""
+    gaps_us: dict[int, list[float]] = defaultdict(list)
+    for steps in alike:
+        typical_us = _typical(steps)
+        for step in steps:
+            # One that is itself the typical step says nothing of the noise.
+            if step.us != typical_us:
+                gaps_us[step.phase].append(step.us - typical_us)
+    pairs = [pair for phase in gaps_us.values() for pair in itertools.combinations(phase, 2)]
+    return statistics.median([abs(a - b) for a, b in pairs] or [0]) / _MEDIAN_GAP_IN_DEVIATIONS
 
 
-def _typical(steps_us: list[float]) -> float:
+def _typical(steps: list[_Timed]) -> float:
     """The middle half's mean, which a stall does not move."""
+    steps_us = sorted(step.us for step in steps)
     if not (quarter := len(steps_us) // 4):
         return statistics.median_low(steps_us)
-    return statistics.fmean(sorted(steps_us)[quarter:-quarter])
+    return statistics.fmean(steps_us[quarter:-quarter])

@@ -15,6 +15,8 @@ from convtune.tuner.record import Record
 
 # A step that differs by more is of another job, or on another host.
 _ALIKE_SHARE = 0.1
+# Raised when contests are judged in another way.
+_METHOD = 2
 
 
 class _Kept(Record):
@@ -57,4 +59,4 @@ class Findings:
 
     def _path(self, sample: Balance) -> Path:
         names = "\n".join(sorted(map(self._name_of, sample.winners)))
-        return self._folder / f"{hashlib.sha256(names.encode()).hexdigest()[:32]}.json"
+        return self._folder / f"{hashlib.sha256(names.encode()).hexdigest()[:32]}.v{_METHOD}.json"

@@ -65,6 +65,8 @@ class Report:
     removed: str | None = None
     """Why the hook is not in place, if it is not."""
     warnings: tuple[str, ...] = ()
+    auditing: bool = False
+    """Whether steps are now run by turns with stock, to decide if the hook stays."""
 
     @property
     def saved_us_per_step(self) -> float:

@@ -56,6 +56,7 @@ class Hook:
 
     def __init__(self, override: Override, sites: Sites, audit: Audit, events: Events) -> None:
         self.steps = 0
+        self.threaded = False
         self._stock_forward, self._stock_backward = (
             override.stock[FORWARD],
             override.stock[BACKWARD],
@@ -64,24 +65,23 @@ class Hook:
         self._count_step = sites.count_step
         self._audit = audit
         self._events = events
-        self._trains = self._after_backward = False
+        self._trains = self._after_backward = self._uses_autograd = False
         self._calls_left = 0
         self._thread: int | None = None
-        self._threaded = False
         self.kernels: dict[str, Kernel] = {FORWARD: self.forward, BACKWARD: self.backward}
         self.kernels |= {name: self._pooling(name, override.stock[name]) for name in SPATIAL_AXES}
 
     @property
     def can_be_absent(self) -> bool:
-        """Only a backward pass brings it back, and the dispatcher has no lock for its readers."""
-        return self._trains and not self._threaded
+        """Only autograd's engine brings it back, and the dispatcher has no lock for readers."""
+        return self._uses_autograd and not self.threaded
 
-    def backward_ran_unseen(self) -> None:
+    def backward_ran(self) -> None:
         self._after_backward = True
 
     def forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *parameters: Any) -> Tensor:
         if get_ident() != self._thread and not in_backward():
-            self._threaded, self._thread = self._thread is not None, get_ident()
+            self.threaded, self._thread = self._thread is not None, get_ident()
         if key := convolution_key(x, w, bias, parameters, None):
             site = self._known(key) or self._events.meet(ConvolutionCall, key)
             self._calls_left -= 1
@@ -104,6 +104,7 @@ class Hook:
         if key := convolution_key(x, w, dy, parameters, tuple(mask)):
             site = self._known(key) or self._events.meet(ConvolutionCall, key)
             self._trains = self._after_backward = True
+            self._uses_autograd = self._uses_autograd or in_backward()
             self._count(site)
             for part, slot in site.slots.items():
                 if runner := slot.runner:

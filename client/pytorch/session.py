@@ -14,7 +14,6 @@ from convtune.client.findings import Findings
 from convtune.client.interrupts import reraise_if_signalled
 from convtune.client.notices import ProgressLine, Warnings
 from convtune.client.options import Options
-from convtune.client.pytorch.absence import Absence
 from convtune.client.pytorch.adoption import Adoption
 from convtune.client.pytorch.calls import FRAMEWORK, Call, Key
 from convtune.client.pytorch.devices import dispatch_key, place_of
@@ -23,6 +22,7 @@ from convtune.client.pytorch.hook import OPERATORS, Hook
 from convtune.client.pytorch.rows import rows_of
 from convtune.client.pytorch.sites import MOST_WANTED, Site, Sites, Slot
 from convtune.client.pytorch.sources import Sources
+from convtune.client.pytorch.turns import Turns
 from convtune.client.recording import record_layers
 from convtune.client.report import Report
 from convtune.tuner.errors import ConvtuneError
@@ -48,7 +48,7 @@ class Session:
         self._sources = Sources(options, self._warnings)
         self._adoption = Adoption(options, self._override, self._sources, self._warnings)
         self._hook = Hook(self._override, self._sites, self._audit, self)
-        self._absence = Absence(self._override, self._hook, self._never_failing)
+        self._turns = Turns(self._override, self._hook, self._never_failing)
         with self._never_failing():
             self._override.install(self._hook.kernels)
 
@@ -73,7 +73,7 @@ class Session:
     def step_begins(self, site: Site) -> None:
         """Trials are made here, where the last step's activations have been freed."""
         with self._never_failing():
-            self._absence.end()
+            self._turns.end()
             first = self._hook.steps == 1
             if first or not self.hooked or place_of(site.call.device).is_capturing():
                 self._audit.skip_step()
@@ -97,7 +97,7 @@ class Session:
         if any(place.is_capturing() for place in places):
             raise ConvtuneError("convtune.wait cannot be called while a CUDA graph is captured")
         with self._never_failing():
-            self._absence.end()
+            self._turns.end()
             if self._aside:
                 self._aside = False
                 self._override.install(self._hook.kernels)
@@ -125,15 +125,16 @@ class Session:
         with self._lock:
             removed = _ASIDE if self._aside else self._removed
             rows = rows_of(self._sites.all(), self._sources, removed is None)
-            if self._absence.awaits_backward:
+            if self._turns.awaits_backward:
                 removed = _ABSENT
-        seen_steps = self._hook.steps - self._absence.steps
-        return Report(rows, seen_steps, removed, tuple(self._warnings.given.values()))
+        seen_steps = self._hook.steps - self._turns.unseen_steps
+        auditing = self.hooked and self._audit.times_steps
+        return Report(rows, seen_steps, removed, tuple(self._warnings.given.values()), auditing)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         with self._never_failing():
-            self._absence.end()
+            self._turns.end()
         was_installed = self._override.installed
         self._override.remove()
         try:
@@ -147,7 +148,7 @@ class Session:
         with self._lock:
             if self.hooked:
                 self._removed = reason
-                self._absence.cancel()
+                self._turns.cancel()
                 self._override.remove()
                 self._sources.stop()
                 self._adoption.stop()
@@ -156,7 +157,7 @@ class Session:
     def abandon_after_fork(self) -> bool:
         """A child has none of the threads, so it may go on only if there were none yet."""
         if begun := self._sites.begun:
-            self._absence.cancel()
+            self._turns.cancel()
             self._override.remove()
         return begun
 
@@ -225,17 +226,17 @@ class Session:
             place_of(first.call.device).finish()
         start = StepStart(
             number=self._hook.steps,
-            at_s=time.perf_counter() - self._absence.spent_s,
+            at_s=time.perf_counter(),
             first_call=first.call,
             graph_nodes=torch._C._autograd._get_sequence_nr(),
             stock_can_be_timed=self._hook.can_be_absent,
         )
         if finding := self._audit.begin_step(start):
             self._follow(finding)
-        elif self._audit.times_stock:
-            # The report leaves this step out, and with it the one call that the hook sees.
-            first.calls -= 1
-            self._absence.begin()
+        elif self._audit.turn:
+            # The report leaves stock's steps out, and with them the one call that the hook sees.
+            first.calls -= self._audit.times_stock
+            self._turns.begin(hooked=not self._audit.times_stock)
 
     def _follow(self, finding: Finding) -> None:
         if finding.hook_pays:

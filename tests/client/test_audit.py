@@ -7,6 +7,7 @@ import pytest
 
 from convtune.client.audit import STEPS_TO_DECIDE, Audit, StepStart
 from convtune.client.balance import Sighting
+from convtune.client.contest import HOOK_LOSES, Contest, Way
 from convtune.client.findings import Findings
 from convtune.client.verdicts import Times, Timing
 
@@ -163,18 +164,34 @@ def test_on_any_host_the_hook_stays_just_where_it_beats_stock(passing_us):
     assert outcomes == {True, False}
 
 
-def test_noise_is_not_taken_for_a_gain():
-    def stays(saved_us, seed):
-        job = Job(layers("gain", 100, 230 + saved_us, 100), other_host_us=100)
-        source, findings = random.Random(seed), []
-        for _ in range(STEPS_TO_DECIDE):
-            job.host_us += source.gauss(5000, 1000)
-            findings += job.run(1)
-        return findings[0][1]
+def wins_in_200(gain, noise, kinds=1, accumulated=1):
+    """Of contests with steps of about 50 ms, and 20 ms more for the optimiser."""
 
-    # Steps differ by 3%. The first winners lose 1.2%, and the others gain 8%.
-    assert sum(stays(15, seed) for seed in range(100)) <= 2
-    assert sum(stays(45, seed) for seed in range(100)) >= 98
+    def stays(source):
+        contest = Contest(HOOK_LOSES)
+        for step in itertools.count():
+            turn, kind = contest.turn(step), source.randrange(kinds)
+            share = source.gauss(1 + kind / 50, noise) - gain * (turn.way is not Way.STOCK)
+            optimiser_us = 20_000 * (accumulated > 1 and step % accumulated == 0)
+            if finding := contest.add_step(turn, step, kind, 50_000 * share + optimiser_us):
+                break
+        return finding.hook_pays
+
+    return sum(stays(random.Random(seed)) for seed in range(200))
+
+
+@pytest.mark.parametrize("kinds", [1, 8, 20])
+def test_noise_is_seldom_taken_for_a_gain(kinds):
+    assert wins_in_200(gain=-0.015, noise=0.05, kinds=kinds) <= 10
+
+
+def test_a_gain_is_seldom_lost_in_the_noise():
+    assert wins_in_200(gain=0.037, noise=0.05) >= 170
+
+
+@pytest.mark.parametrize("accumulated", [2, 3, 4, 8])
+def test_an_optimiser_that_steps_only_now_and_then_is_not_noise(accumulated):
+    assert wins_in_200(gain=0.02, noise=0.005, accumulated=accumulated) >= 195
 
 
 @pytest.mark.parametrize("from_step", [0, 20])

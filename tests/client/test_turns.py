@@ -65,6 +65,10 @@ def forward_of_a_stock_turn(job):
     raise AssertionError("stock had no turn")
 
 
+def ways_of_each_kind(job):
+    return [set(ways) for ways in job.session._audit._contest._kinds.values()]
+
+
 def plain(job):
     return job.step()
 
@@ -88,26 +92,45 @@ def test_only_its_first_call_passes_through_the_hook(job, work, caplog):
     counts = calls_seen(job, lambda: work(job), STEPS_TO_DECIDE - 2)
     assert set(counts) == {1, counts[0]}
     assert counts.count(1) in (STOCK_TURNS - 1, STOCK_TURNS)
-    kinds = job.session._audit._contest._kinds
-    assert ([set(ways) for ways in kinds.values()], warnings_in(caplog)) == ([set(Way)], [])
+    assert (ways_of_each_kind(job), warnings_in(caplog)) == ([set(Way)], [])
+    assert convtune.report().auditing
 
 
-@pytest.mark.parametrize(("hooked_s", "stays"), [(0.9, True), (1.05, False)])
-def test_the_steps_real_times_decide(job, monkeypatch, hooked_s, stays):
+@pytest.mark.parametrize("difference", ["size", "nodes", "model"])
+def test_steps_that_differ_are_told_apart_alike_in_every_way(job, difference):
+    def work():
+        if difference == "model":
+            job.net(job.x)
+            torch.ones(1, requires_grad=True).sum().backward()
+        else:
+            other = job.net(job.x[:2]) if difference == "size" else job.net(job.x).tanh()
+            other.square().sum().backward()
+        return job.step()
+
+    job.start(work)
+    calls_seen(job, work, STEPS_TO_DECIDE // 2 - 1)
+    assert ways_of_each_kind(job) == [set(Way)] * 2
+
+
+@pytest.mark.parametrize("gpu_hides_it", [False, True])
+@pytest.mark.parametrize(("hooked_s", "stays"), [(0.98, True), (1.02, False)])
+def test_real_times_decide_whatever_putting_it_back_takes(
+    job, monkeypatch, hooked_s, stays, gpu_hides_it
+):
     def slow_install(*arguments):
-        clock.now += 5
+        clock.now += 0.002
         install(*arguments)
 
     def work():
-        result = job.step()
-        clock.now += (1 if job.seen == 1 else hooked_s) / 100
+        began, result = clock.now, job.step()
+        step_s = (1 if job.seen == 1 else hooked_s) / 100
+        clock.now = (began if gpu_hides_it else clock.now) + step_s
         return result
 
     job.start(job.step)
     clock, install = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now), Override.install
     monkeypatch.setattr(Override, "install", slow_install)
-    for module in ("session", "absence"):
-        monkeypatch.setattr(f"convtune.client.pytorch.{module}.time", clock)
+    monkeypatch.setattr("convtune.client.pytorch.session.time", clock)
     assert calls_seen(job, work).count(1) >= STOCK_TURNS
     report = convtune.report()
     assert (all(running()), "took itself out" in str(report)) == (stays, not stays)
@@ -122,13 +145,13 @@ def test_a_compiled_step_that_holds_its_backward_pass_is_not_compiled_again(job)
         job.net(job.x).square().sum().backward()
         return [weight.grad for weight in job.net.parameters()]
 
-    graphs = []
     torch.compiler.reset()
-    compiled = torch.compile(train, backend=lambda graph, _: graphs.append(graph) or graph)
+    compiled = torch.compile(train, backend="eager")
     job.start(compiled)
     calls_seen(job, compiled, 2)
-    graphs.clear()
-    assert (1 in calls_seen(job, compiled), graphs) == (True, [])
+    frames = dict(torch._dynamo.utils.counters["frames"])
+    assert 1 in calls_seen(job, compiled)
+    assert dict(torch._dynamo.utils.counters["frames"]) == frames
 
 
 def test_a_job_with_a_second_thread_is_judged_by_the_estimate(job):
@@ -138,6 +161,37 @@ def test_a_job_with_a_second_thread_is_judged_by_the_estimate(job):
     counts = calls_seen(job, job.step)
     assert list(itertools.dropwhile(lambda count: count > 1, counts))[:2] == [1, 0]
     assert "took itself out" in convtune.report().removed
+
+
+def test_a_job_that_goes_backward_on_another_thread_is_judged_by_the_estimate(job):
+    def work():
+        y, weights = job.net(job.x), list(job.net.parameters())
+        return pool.submit(torch.autograd.grad, y.square().sum(), weights).result()
+
+    with ThreadPoolExecutor() as pool:
+        job.start(work)
+        calls_seen(job, work)
+    assert "took itself out" in convtune.report().removed
+
+
+def test_a_job_whose_backward_pass_is_compiled_in_is_judged_by_the_estimate(job):
+    def loss(w):
+        return torch.nn.functional.conv2d(job.x, w).square().sum()
+
+    torch.compiler.reset()
+    gradient = torch.compile(torch.func.grad(loss), backend="aot_eager")
+    w = job.net[0].weight.detach()
+    job.start(lambda: [gradient(w)])
+    calls_seen(job, lambda: [gradient(w)])
+    assert "took itself out" in convtune.report().removed
+
+
+def test_a_turn_ends_once_the_job_trains_only_other_layers(job):
+    forward_of_a_stock_turn(job)
+    for _ in range(9):
+        torch.ones(1, requires_grad=True).sum().backward()
+    assert torch.autograd._engine_run_backward is ENGINE
+    assert calls_seen(job, job.step, 1) != [0]
 
 
 def test_a_job_with_no_backward_pass_is_judged_by_the_estimate(job):

@@ -1,13 +1,12 @@
-"""One step with the hook out of the dispatcher, so that stock is timed as it really runs.
+"""A contest's steps in the dispatcher: in stock's, the hook is out, so that stock runs as it is.
 
 No estimate of the hook's own cost would do: on a step that the host paces, it is several times
 the gain or loss that is to be measured.
 """
 
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -15,21 +14,27 @@ import torch
 from convtune.client.pytorch.dispatch import Override, hide_from_compiler
 from convtune.client.pytorch.hook import Hook, in_backward
 
+# After more, the job has gone on to a model without convolutions.
+_MOST_BACKWARD_PASSES = 8
+
 _autograd: Any = torch.autograd
 
 
-class Absence:
-    """A step can end only after a backward pass, so the hook comes back whenever one returns."""
+class Turns:
+    """A step can end only after a backward pass, so the hook comes back whenever one returns.
+
+    It is put in afresh then in every turn, since a busy GPU hides an unknown part of that time.
+    """
 
     def __init__(
         self, override: Override, hook: Hook, guard: Callable[[], AbstractContextManager[None]]
     ) -> None:
-        self.steps = 0
-        self.spent_s = 0.0
-        """In changing the dispatcher, which is no part of stock's step."""
+        self.unseen_steps = 0
         self._override = override
         self._hook = hook
         self._guard = guard
+        self._hooked = True
+        self._passes_left = 0
         self._thread: int | None = None
         self._wrapper: Callable[..., Any] | None = None
         self._wrapped: Callable[..., Any] | None = None
@@ -38,12 +43,13 @@ class Absence:
     def awaits_backward(self) -> bool:
         return self._thread is not None and not self._override.installed
 
-    def begin(self) -> None:
-        self.steps += 1
-        with self._off_the_clock():
-            self._thread = threading.get_ident()
-            self._wrapped = _autograd._engine_run_backward
-            self._wrapper = _autograd._engine_run_backward = self._wrap(self._wrapped)
+    def begin(self, *, hooked: bool) -> None:
+        self._hooked, self._passes_left = hooked, _MOST_BACKWARD_PASSES
+        self._thread = threading.get_ident()
+        self._wrapped = _autograd._engine_run_backward
+        self._wrapper = _autograd._engine_run_backward = self._wrap(self._wrapped)
+        if not hooked:
+            self.unseen_steps += 1
             self._override.remove()
 
     def end(self) -> None:
@@ -60,29 +66,30 @@ class Absence:
 
     def _wrap(self, engine: Callable[..., Any]) -> Callable[..., Any]:
         def run_backward(*arguments: Any, **keywords: Any) -> Any:
-            if in_backward() or self._thread != threading.get_ident():
+            if in_backward() or self._wrapper is not run_backward:
                 return engine(*arguments, **keywords)
-            self._before_backward()
+            with self._guard():
+                self._before_backward()
             try:
                 return engine(*arguments, **keywords)
             finally:
-                self._after_backward()
+                with self._guard():
+                    self._after_backward()
 
         hide_from_compiler(run_backward)
         return run_backward
 
     def _before_backward(self) -> None:
-        with self._guard(), self._off_the_clock():
+        self._passes_left -= 1
+        if self._thread != threading.get_ident():
+            self._hook.threaded = True
+        if self._hook.threaded or self._passes_left < 0:
+            self.end()
+        elif not self._hooked:
             self._override.remove()
 
     def _after_backward(self) -> None:
-        with self._guard(), self._off_the_clock():
-            if self.awaits_backward:
-                self._hook.backward_ran_unseen()
-                self._override.install(self._hook.kernels)
-
-    @contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self.spent_s += time.perf_counter() - began
+        if self._thread == threading.get_ident():
+            self._hook.backward_ran()
+            self._override.remove()
+            self._override.install(self._hook.kernels)

@@ -21,6 +21,8 @@ from convtune.client.findings import Findings
 
 _SAMPLE_STEPS = 8
 _REST_STEPS = 1000
+# A contest that has lasted so long has steps that cannot be timed.
+_MOST_CONTEST_STEPS = 600
 STEPS_TO_DECIDE = 2 + _SAMPLE_STEPS + CONTEST_STEPS
 """Unless the contest is close."""
 
@@ -32,6 +34,8 @@ class StepStart(NamedTuple):
     graph_nodes: int
     """How many autograd has made so far. With `first_call`, it tells unlike steps apart unseen."""
     stock_can_be_timed: bool
+    follows_training: bool
+    """If not, a backward pass is not to be expected in this step either."""
 
 
 class Audit:
@@ -63,21 +67,27 @@ class Audit:
         self._balance = Balance()
         self._contest: Contest | None = None
         self._rest_steps = 0.0
+        self._contest_steps = 0
 
     def skip_step(self) -> None:
         self.sampling, self.calls, self.turn, self._began = False, [], None, None
 
     def begin_step(self, start: StepStart) -> Finding | None:
         """There is at most one finding between restarts."""
-        finding = self._end_step(self._began, start) if self._began else None
-        if self._contest and not start.stock_can_be_timed:
+        finding = None
+        if self._began and (start.stock_can_be_timed or not self._contest):
+            finding = self._end_step(self._began, start)
+        hopeless = not start.stock_can_be_timed or self._contest_steps >= _MOST_CONTEST_STEPS
+        if self._contest and hopeless and not finding:
             finding = self._estimate()
         self.skip_step()
         if finding:
             self._contest, self._rest_steps = None, float("inf")
         self._rest_steps -= 1
         if self._contest:
-            self._began, self.turn = start, self._contest.turn(start.number)
+            self._contest_steps += 1
+            if start.follows_training:
+                self._began, self.turn = start, self._contest.turn(start.number)
         elif self._rest_steps < 0:
             self._began, self.sampling = start, True
         return finding

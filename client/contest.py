@@ -1,14 +1,13 @@
 """Whole steps timed by turns: with every winner, without the marginal ones, and with none."""
 
-import itertools
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
 
+from convtune.client.step_times import Timed, deviation_us, typical_us
 from convtune.client.verdicts import Times
 
 # Running stock costs its warm-up, which a smaller loss does not justify.
@@ -17,8 +16,6 @@ TOLERATED_SHARE = 0.005
 _SHIFT_STEPS = 12
 _WARM_UP_STEPS = 3
 _STANDARD_ERRORS = 2.5
-# Between two draws from a normal distribution.
-_MEDIAN_GAP_IN_DEVIATIONS = 0.954
 # A contest goes on while the noise could hide this many times the tolerated share.
 _WORTH_A_ROUND = 2
 _MOST_ROUNDS = 4
@@ -48,11 +45,6 @@ class Finding:
 HOOK_LOSES = Finding(frozenset(), hook_pays=False)
 
 
-class _Timed(NamedTuple):
-    phase: int
-    us: float
-
-
 class Turn:
     """One step of a contest."""
 
@@ -70,14 +62,15 @@ class Turn:
 class Contest:
     """Only steps of one kind are compared: a GAN's differ, and so may sizes.
 
-    If no kind recurs in every way, the finding is the `estimate`.
+    If too few recur in every way, the finding is the `estimate`.
     """
 
     def __init__(self, estimate: Finding) -> None:
         self._estimate = estimate
         self._steps = 0
         self._marginal: set[Hashable] = set()
-        self._kinds: dict[Hashable, dict[Way, list[_Timed]]] = {}
+        self._warm_kinds: set[Hashable] = set()
+        self._kinds: dict[Hashable, dict[Way, list[Timed]]] = {}
 
     def turn(self, step: int) -> Turn:
         """It follows from the step's number, so ranks that wait for each other take the same."""
@@ -87,12 +80,14 @@ class Contest:
 
     def add_step(self, turn: Turn, step: int, kind: Hashable, elapsed_us: float) -> Finding | None:
         self._steps += 1
-        if (timed_steps := self._steps - _WARM_UP_STEPS) <= 0:
-            return None
-        ways = self._kinds.setdefault(kind, defaultdict(list))
-        ways[turn.way].append(_Timed(step % _SHIFT_STEPS, elapsed_us))
+        timed_steps = self._steps - _WARM_UP_STEPS
+        if turn.way is Way.STOCK and kind not in self._warm_kinds:
+            self._warm_kinds.add(kind)
+        elif timed_steps > 0:
+            ways = self._kinds.setdefault(kind, defaultdict(list))
+            ways[turn.way].append(Timed(step % _SHIFT_STEPS, elapsed_us))
         self._marginal |= turn.marginal
-        if timed_steps % ROUND_STEPS:
+        if timed_steps <= 0 or timed_steps % ROUND_STEPS:
             return None
         return self._finding(timed_steps, final=timed_steps == _MOST_ROUNDS * ROUND_STEPS)
 
@@ -101,17 +96,17 @@ class Contest:
         counts = [sum(map(len, kind.values())) for kind in compared]
         if 2 * sum(counts) < timed_steps and not final:
             return None
-        if not compared:
-            return self._estimate
+        if (deviation := deviation_us([list(kind.values()) for kind in compared])) is None:
+            return self._estimate if final else None
         step_us = {
-            way: statistics.fmean([_typical(kind[way]) for kind in compared], counts) for way in Way
+            way: statistics.fmean([typical_us(kind[way]) for kind in compared], counts)
+            for way in Way
         }
         losers, tuned_us = frozenset[Hashable](), step_us[Way.EVERY_WINNER]
         if self._marginal and step_us[Way.NO_MARGINAL] < tuned_us:
             losers, tuned_us = frozenset(self._marginal), step_us[Way.NO_MARGINAL]
         saved_us, least_us = step_us[Way.STOCK] - tuned_us, TOLERATED_SHARE * step_us[Way.STOCK]
-        deviation_us = _deviation([steps for kind in compared for steps in kind.values()])
-        noise_us = _STANDARD_ERRORS * deviation_us * math.sqrt(2 * len(Way) / sum(counts))
+        noise_us = _STANDARD_ERRORS * deviation * math.sqrt(2 * len(Way) / sum(counts))
         if saved_us > max(least_us, noise_us):
             return Finding(losers, hook_pays=True, saved_us=saved_us)
         return HOOK_LOSES if final or saved_us + noise_us <= _WORTH_A_ROUND * least_us else None
@@ -121,24 +116,3 @@ def _is_marginal(times: Times | None) -> bool:
     return times is not None and (
         times.tuned.gpu_us + times.tuned.host_us >= times.stock.gpu_us + times.stock.host_us
     )
-
-
-def _deviation(alike: list[list[_Timed]]) -> float:
-    """Of a step, but for what recurs, such as the optimiser's after accumulated gradients."""
-    gaps_us: dict[int, list[float]] = defaultdict(list)
-    for steps in alike:
-        typical_us = _typical(steps)
-        for step in steps:
-            # One that is itself the typical step says nothing of the noise.
-            if step.us != typical_us:
-                gaps_us[step.phase].append(step.us - typical_us)
-    pairs = [pair for phase in gaps_us.values() for pair in itertools.combinations(phase, 2)]
-    return statistics.median([abs(a - b) for a, b in pairs] or [0]) / _MEDIAN_GAP_IN_DEVIATIONS
-
-
-def _typical(steps: list[_Timed]) -> float:
-    """The middle half's mean, which a stall does not move."""
-    steps_us = sorted(step.us for step in steps)
-    if not (quarter := len(steps_us) // 4):
-        return statistics.median_low(steps_us)
-    return statistics.fmean(steps_us[quarter:-quarter])

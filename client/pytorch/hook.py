@@ -56,7 +56,8 @@ class Hook:
 
     def __init__(self, override: Override, sites: Sites, audit: Audit, events: Events) -> None:
         self.steps = 0
-        self.threaded = False
+        self.follows_training = False
+        """Whether a backward pass ended the last step."""
         self._stock_forward, self._stock_backward = (
             override.stock[FORWARD],
             override.stock[BACKWARD],
@@ -68,20 +69,21 @@ class Hook:
         self._trains = self._after_backward = self._uses_autograd = False
         self._calls_left = 0
         self._thread: int | None = None
+        self._threaded = False
         self.kernels: dict[str, Kernel] = {FORWARD: self.forward, BACKWARD: self.backward}
         self.kernels |= {name: self._pooling(name, override.stock[name]) for name in SPATIAL_AXES}
 
     @property
     def can_be_absent(self) -> bool:
         """Only autograd's engine brings it back, and the dispatcher has no lock for readers."""
-        return self._uses_autograd and not self.threaded
+        return self._uses_autograd and not self._threaded
 
     def backward_ran(self) -> None:
         self._after_backward = True
 
     def forward(self, x: Tensor, w: Tensor, bias: Tensor | None, *parameters: Any) -> Tensor:
         if get_ident() != self._thread and not in_backward():
-            self.threaded, self._thread = self._thread is not None, get_ident()
+            self._threaded, self._thread = self._thread is not None, get_ident()
         if key := convolution_key(x, w, bias, parameters, None):
             site = self._known(key) or self._events.meet(ConvolutionCall, key)
             self._calls_left -= 1
@@ -161,6 +163,7 @@ class Hook:
 
     def _begin_step(self, site: Site) -> None:
         if not in_backward():
+            self.follows_training = self._after_backward
             self._after_backward, self._calls_left = False, _MOST_CALLS_IN_A_STEP
             self.steps += 1
             self._events.step_begins(site)

@@ -128,7 +128,7 @@ class Session:
             if self._turns.awaits_backward:
                 removed = _ABSENT
         seen_steps = self._hook.steps - self._turns.unseen_steps
-        auditing = self.hooked and self._audit.times_steps
+        auditing = self.hooked and self._audit.turn is not None
         return Report(rows, seen_steps, removed, tuple(self._warnings.given.values()), auditing)
 
     @contextmanager
@@ -229,7 +229,8 @@ class Session:
             at_s=time.perf_counter(),
             first_call=first.call,
             graph_nodes=torch._C._autograd._get_sequence_nr(),
-            stock_can_be_timed=self._hook.can_be_absent,
+            stock_can_be_timed=self._turns.possible,
+            follows_training=self._hook.follows_training,
         )
         if finding := self._audit.begin_step(start):
             self._follow(finding)

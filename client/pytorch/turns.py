@@ -14,7 +14,7 @@ import torch
 from convtune.client.pytorch.dispatch import Override, hide_from_compiler
 from convtune.client.pytorch.hook import Hook, in_backward
 
-# After more, the job has gone on to a model without convolutions.
+# Each has the hook put in again, and a model without convolutions would have no end of them.
 _MOST_BACKWARD_PASSES = 8
 
 _autograd: Any = torch.autograd
@@ -34,10 +34,15 @@ class Turns:
         self._hook = hook
         self._guard = guard
         self._hooked = True
+        self._followed = True
         self._passes_left = 0
         self._thread: int | None = None
         self._wrapper: Callable[..., Any] | None = None
         self._wrapped: Callable[..., Any] | None = None
+
+    @property
+    def possible(self) -> bool:
+        return self._followed and self._hook.can_be_absent
 
     @property
     def awaits_backward(self) -> bool:
@@ -81,9 +86,9 @@ class Turns:
 
     def _before_backward(self) -> None:
         self._passes_left -= 1
-        if self._thread != threading.get_ident():
-            self._hook.threaded = True
-        if self._hook.threaded or self._passes_left < 0:
+        if self._thread != threading.get_ident() or self._passes_left < 0:
+            self._followed = False
+        if not self.possible:
             self.end()
         elif not self._hooked:
             self._override.remove()

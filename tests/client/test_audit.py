@@ -35,7 +35,7 @@ class Job:
         self.steps += 1
         first, at_s = self.calls[0][0], self.host_us / 1e6
         finding = self.audit.begin_step(
-            StepStart(self.steps, at_s, first, self._nodes, self.stock_can_be_timed)
+            StepStart(self.steps, at_s, first, self._nodes, self.stock_can_be_timed, True)
         )
         self._nodes += len(self.calls)
         self.work(hooked=not self.audit.times_stock)
@@ -164,25 +164,53 @@ def test_on_any_host_the_hook_stays_just_where_it_beats_stock(passing_us):
     assert outcomes == {True, False}
 
 
-def wins_in_200(gain, noise, kinds=1, accumulated=1):
-    """Of contests with steps of about 50 ms, and 20 ms more for the optimiser."""
+def wins_in_200(gain, noise, kinds=1, accumulated=1, warm_up_us=0):
+    """Of contests with steps of about 50 ms, and 20 ms more for the optimiser.
+
+    Twelve kinds come in a cycle, and any other number at random.
+    """
 
     def stays(source):
-        contest = Contest(HOOK_LOSES)
+        contest, cold = Contest(HOOK_LOSES), set(range(kinds))
         for step in itertools.count():
-            turn, kind = contest.turn(step), source.randrange(kinds)
+            turn, kind = (
+                contest.turn(step),
+                step % kinds if kinds == 12 else source.randrange(kinds),
+            )
             share = source.gauss(1 + kind / 50, noise) - gain * (turn.way is not Way.STOCK)
-            optimiser_us = 20_000 * (accumulated > 1 and step % accumulated == 0)
-            if finding := contest.add_step(turn, step, kind, 50_000 * share + optimiser_us):
+            more_us = 20_000 * (accumulated > 1 and step % accumulated == 0)
+            if turn.way is Way.STOCK and kind in cold:
+                cold.remove(kind)
+                more_us += warm_up_us
+            if finding := contest.add_step(turn, step, kind, 50_000 * share + more_us):
                 break
         return finding.hook_pays
 
     return sum(stays(random.Random(seed)) for seed in range(200))
 
 
-@pytest.mark.parametrize("kinds", [1, 8, 20])
+@pytest.mark.parametrize("kinds", [1, 8, 12, 20])
 def test_noise_is_seldom_taken_for_a_gain(kinds):
     assert wins_in_200(gain=-0.015, noise=0.05, kinds=kinds) <= 10
+
+
+@pytest.mark.parametrize("kinds", [5, 10, 20])
+def test_stocks_warm_up_for_each_size_is_not_a_gain(kinds):
+    assert wins_in_200(gain=-0.05, noise=0.01, kinds=kinds, warm_up_us=1e6) == 0
+
+
+@pytest.mark.parametrize("accumulated", [2, 3, 4])
+def test_an_uneven_share_of_the_optimisers_steps_is_seldom_taken_for_a_gain(accumulated):
+    assert wins_in_200(gain=-0.02, noise=0.005, kinds=4, accumulated=accumulated) <= 10
+
+
+def test_a_contest_whose_steps_are_never_timed_ends_with_the_estimate():
+    job = Job(layers("gain", 100, 400, 100), other_host_us=100)
+    findings = job.run(20)
+    for _ in range(600):
+        job.audit.skip_step()
+        findings += job.run(1)
+    assert findings == [(set(), False)]
 
 
 def test_a_gain_is_seldom_lost_in_the_noise():

@@ -186,6 +186,30 @@ def test_a_job_whose_backward_pass_is_compiled_in_is_judged_by_the_estimate(job)
     assert "took itself out" in convtune.report().removed
 
 
+def test_a_job_with_many_backward_passes_a_step_is_judged_by_the_estimate(job):
+    def work():
+        y, weights = job.net(job.x), list(job.net.parameters())
+        for _ in range(9):
+            gradients = torch.autograd.grad(y.square().sum(), weights, retain_graph=True)
+        return gradients
+
+    job.start(work)
+    calls_seen(job, work, 12)
+    assert "took itself out" in convtune.report().removed
+
+
+def test_inference_takes_no_turns_and_the_contest_goes_on_after_it(job, monkeypatch):
+    monkeypatch.setattr(hook, "_MOST_CALLS_IN_A_STEP", 6)
+    forward_of_a_stock_turn(job)
+    convtune.wait()
+    job.seen = 0
+    with torch.no_grad():
+        for _ in range(30):
+            job.net(job.x)
+    assert (job.seen, convtune.report().auditing, all(running())) == (90, False, True)
+    assert (1 in calls_seen(job, job.step, 4), convtune.report().auditing) == (True, True)
+
+
 def test_a_turn_ends_once_the_job_trains_only_other_layers(job):
     forward_of_a_stock_turn(job)
     for _ in range(9):

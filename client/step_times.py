@@ -1,0 +1,54 @@
+"""What a few timed steps say of a job's step, and how sure that is."""
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from typing import NamedTuple
+
+# Between two draws from a normal distribution.
+_MEDIAN_GAP_IN_DEVIATIONS = 0.954
+_ONE_STALL_IN = 20
+
+
+class Timed(NamedTuple):
+    phase: int
+    """Its place in a cycle, such as an optimiser's over accumulated gradients."""
+    us: float
+
+
+def typical_us(steps: list[Timed]) -> float:
+    """The middle half's mean, which a stall does not move."""
+    steps_us = sorted(step.us for step in steps)
+    if not (quarter := len(steps_us) // 4):
+        return statistics.median_low(steps_us)
+    return statistics.fmean(steps_us[quarter:-quarter])
+
+
+def deviation_us(kinds: list[list[list[Timed]]]) -> float | None:
+    """Of one step, from each kind's steps in each way. None if they are too few to tell.
+
+    What recurs with the phase is no noise, as long as every way has met the same phases.
+    """
+    gaps = [gap for ways in kinds for steps in ways for gap in _gaps(steps)]
+    by_phase: dict[int, list[float]] = defaultdict(list)
+    for gap in gaps:
+        by_phase[gap.phase].append(gap.us)
+    pairs = [pair for phase in by_phase.values() for pair in itertools.combinations(phase, 2)]
+    if not pairs:
+        return None
+    if all(map(_met_the_same_phases, kinds)):
+        return statistics.median(abs(a - b) for a, b in pairs) / _MEDIAN_GAP_IN_DEVIATIONS
+    squares = sorted(gap.us**2 for gap in gaps)
+    return math.sqrt(statistics.fmean(squares[: len(squares) - len(squares) // _ONE_STALL_IN]))
+
+
+def _gaps(steps: list[Timed]) -> list[Timed]:
+    middle_us = typical_us(steps)
+    gaps = sorted((Timed(s.phase, s.us - middle_us) for s in steps), key=lambda gap: abs(gap.us))
+    # Of so few, one is itself the typical step, and says nothing of the noise.
+    return gaps[1:] if len(steps) < 4 else gaps
+
+
+def _met_the_same_phases(ways: list[list[Timed]]) -> bool:
+    return len({tuple(sorted(step.phase for step in steps)) for steps in ways}) == 1

@@ -17,8 +17,11 @@ from convtune.tuner.problem_spec import parse_problem
 ASKED_PROBLEMS = 200
 
 _RUNS_PER_TRANSACTION = 2000
+# A rewrite holds only for its own layer. As a copy's winner it would be removed at each lookup.
 _RECORDED = {
-    run.pass_: run for run in (unpack(0, each.whole) for each in read_export(EXAMPLE.read_bytes()))
+    packed.summary["pass"]: unpack(0, packed.whole)
+    for packed in read_export(EXAMPLE.read_bytes())
+    if packed.summary["winner_kind"] != "rewrite"
 }
 
 

@@ -79,7 +79,7 @@ class Audit:
             finding = self._end_step(self._began, start)
         hopeless = not start.stock_can_be_timed or self._contest_steps >= _MOST_CONTEST_STEPS
         if self._contest and hopeless and not finding:
-            finding = self._estimate()
+            finding = self._contest.estimate
         self.skip_step()
         if finding:
             self._contest, self._rest_steps = None, float("inf")
@@ -108,9 +108,9 @@ class Audit:
             elif known := self._findings.recall(balance):
                 return known
             else:
-                self._contest = Contest(self._estimate())
+                self._contest = Contest(_estimate(balance))
         return None
 
-    def _estimate(self) -> Finding:
-        balance = self._balance
-        return Finding(balance.losers, True) if balance.pays_without_losers else HOOK_LOSES
+
+def _estimate(balance: Balance) -> Finding:
+    return Finding(balance.losers, True) if balance.pays_without_losers else HOOK_LOSES

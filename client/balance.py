@@ -6,7 +6,7 @@ host stops for the GPU within a step, as to read the loss, the same holds on eac
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
 from convtune.client.verdicts import Times
@@ -32,8 +32,11 @@ class Balance:
         self.steps = 0
         self.elapsed_us = 0.0
         self.hook_us = 0.0
-        self.winners: dict[Hashable, Times] = {}
         self._gains_us: dict[Hashable, float] = defaultdict(float)
+
+    @property
+    def winners(self) -> Collection[Hashable]:
+        return self._gains_us.keys()
 
     @property
     def step_us(self) -> float:
@@ -69,7 +72,6 @@ class Balance:
         exposed = max((n for n, call in enumerate(calls, 1) if call.gpu_keeps_up), default=0)
         self.hook_us += HOOK_US * exposed
         for number, call in enumerate(calls, 1):
-            self.winners |= call.winners
             for winner, times in call.winners.items():
                 if number <= exposed:
                     self._gains_us[winner] += times.stock.host_us - times.tuned.host_us

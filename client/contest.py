@@ -66,7 +66,7 @@ class Contest:
     """
 
     def __init__(self, estimate: Finding) -> None:
-        self._estimate = estimate
+        self.estimate = estimate
         self._steps = 0
         self._marginal: set[Hashable] = set()
         self._warm_kinds: set[Hashable] = set()
@@ -97,7 +97,7 @@ class Contest:
         if 2 * sum(counts) < timed_steps and not final:
             return None
         if (deviation := deviation_us([list(kind.values()) for kind in compared])) is None:
-            return self._estimate if final else None
+            return self.estimate if final else None
         step_us = {
             way: statistics.fmean([typical_us(kind[way]) for kind in compared], counts)
             for way in Way

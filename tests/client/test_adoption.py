@@ -275,21 +275,23 @@ def test_the_hook_takes_itself_out_if_it_costs_more_than_it_saves(job, timings, 
 
 
 def test_a_won_contest_is_found_by_a_later_run_of_the_same_winners(job, timings):
+    def sample_of(slots):
+        sample = Balance()
+        sample.add_step([Sighting(0, True, {slot: slot.times for slot in slots})], 5000)
+        return sample
+
     def findings_and_winners():
         convtune.disable()
         adopt(job)
         session = convtune.client.training._session
         slots = [slot for site in session._sites.all() for slot in site.slots.values()]
-        sample = Balance()
-        sample.add_step([Sighting(0, True, {slot: slot.times for slot in slots})], 5000)
-        return session._audit._findings, sample, slots
+        return session._audit._findings, sample_of(slots), slots
 
     findings, sample, slots = findings_and_winners()
     findings.keep(sample, Finding(frozenset(slots[2:4]), True, 900))
     findings, sample, slots = findings_and_winners()
     assert findings.recall(sample) == Finding(frozenset(slots[2:4]), True, 900)
-    del sample.winners[slots[0]]
-    assert findings.recall(sample) is None
+    assert findings.recall(sample_of(slots[1:])) is None
 
 
 def test_the_audits_turns_and_losers_run_as_stock(job, timings, monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
 
-from convtune.client.step_times import Timed, deviation_us, typical_us
+from convtune.client.step_times import Timed, deviation_us, matched, typical_us
 from convtune.client.verdicts import Times
 
 # Running stock costs its warm-up, which a smaller loss does not justify.
@@ -92,7 +92,7 @@ class Contest:
         return self._finding(timed_steps, final=timed_steps == _MOST_ROUNDS * ROUND_STEPS)
 
     def _finding(self, timed_steps: int, *, final: bool) -> Finding | None:
-        compared = [kind for kind in self._kinds.values() if len(kind) == len(Way)]
+        compared = [matched(kind) for kind in self._kinds.values() if len(kind) == len(Way)]
         counts = [sum(map(len, kind.values())) for kind in compared]
         if 2 * sum(counts) < timed_steps and not final:
             return None

@@ -16,7 +16,7 @@ from convtune.tuner.record import Record
 # A step that differs by more is of another job, or on another host.
 _ALIKE_SHARE = 0.1
 # Raised when contests are judged in another way.
-_METHOD = 2
+_METHOD = 3
 
 
 class _Kept(Record):

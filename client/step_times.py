@@ -1,14 +1,19 @@
 """What a few timed steps say of a job's step, and how sure that is."""
 
+import functools
 import itertools
 import math
+import operator
 import statistics
-from collections import defaultdict
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from typing import NamedTuple, TypeVar
 
 # Between two draws from a normal distribution.
 _MEDIAN_GAP_IN_DEVIATIONS = 0.954
 _ONE_STALL_IN = 20
+_LEAST_MATCHED_SHARE = 0.75
+
+_Way = TypeVar("_Way")
 
 
 class Timed(NamedTuple):
@@ -23,6 +28,25 @@ def typical_us(steps: list[Timed]) -> float:
     if not (quarter := len(steps_us) // 4):
         return statistics.median_low(steps_us)
     return statistics.fmean(steps_us[quarter:-quarter])
+
+
+def matched(ways: dict[_Way, list[Timed]]) -> dict[_Way, list[Timed]]:
+    """Without the steps whose phase another way has missed, unless they are many.
+
+    Otherwise one odd step, such as an epoch's last, would make noise of the job's whole cycle.
+    """
+    phases = [Counter(step.phase for step in steps) for steps in ways.values()]
+    shared = functools.reduce(operator.and_, phases)
+    if len(ways) * shared.total() < _LEAST_MATCHED_SHARE * sum(map(len, ways.values())):
+        return ways
+    return {
+        way: [
+            step
+            for phase, count in shared.items()
+            for step in [step for step in steps if step.phase == phase][:count]
+        ]
+        for way, steps in ways.items()
+    }
 
 
 def deviation_us(kinds: list[list[list[Timed]]]) -> float | None:

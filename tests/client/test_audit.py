@@ -164,7 +164,7 @@ def test_on_any_host_the_hook_stays_just_where_it_beats_stock(passing_us):
     assert outcomes == {True, False}
 
 
-def wins_in_200(gain, noise, kinds=1, accumulated=1, warm_up_us=0):
+def wins_in_200(gain, noise, kinds=1, accumulated=1, warm_up_us=0, odd_step=None):
     """Of contests with steps of about 50 ms, and 20 ms more for the optimiser.
 
     Twelve kinds come in a cycle, and any other number at random.
@@ -182,6 +182,7 @@ def wins_in_200(gain, noise, kinds=1, accumulated=1, warm_up_us=0):
             if turn.way is Way.STOCK and kind in cold:
                 cold.remove(kind)
                 more_us += warm_up_us
+            kind = "odd" if step == odd_step else kind
             if finding := contest.add_step(turn, step, kind, 50_000 * share + more_us):
                 break
         return finding.hook_pays
@@ -220,6 +221,14 @@ def test_a_gain_is_seldom_lost_in_the_noise():
 @pytest.mark.parametrize("accumulated", [2, 3, 4, 8])
 def test_an_optimiser_that_steps_only_now_and_then_is_not_noise(accumulated):
     assert wins_in_200(gain=0.02, noise=0.005, accumulated=accumulated) >= 195
+
+
+@pytest.mark.parametrize("odd_step", [12, 13, 14])
+@pytest.mark.parametrize("accumulated", [2, 4, 8])
+def test_an_epochs_short_last_batch_does_not_change_the_outcome(accumulated, odd_step):
+    job = {"noise": 0.005, "accumulated": accumulated, "odd_step": odd_step}
+    assert wins_in_200(gain=0.03, **job) >= 195
+    assert wins_in_200(gain=-0.02, **job) <= 5
 
 
 @pytest.mark.parametrize("from_step", [0, 20])

@@ -48,7 +48,7 @@ class Session:
         self._sources = Sources(options, self._warnings)
         self._adoption = Adoption(options, self._override, self._sources, self._warnings)
         self._hook = Hook(self._override, self._sites, self._audit, self)
-        self._turns = Turns(self._override, self._hook, self._never_failing)
+        self._turns = Turns(self._override, self._hook, self._never_failing, self._audit.skip_step)
         with self._never_failing():
             self._override.install(self._hook.kernels)
 
@@ -123,12 +123,12 @@ class Session:
 
     def report(self) -> Report:
         with self._lock:
-            removed = _ASIDE if self._aside else self._removed
+            removed = _ASIDE if self._aside and self.hooked else self._removed
             rows = rows_of(self._sites.all(), self._sources, removed is None)
             if self._turns.awaits_backward:
                 removed = _ABSENT
         seen_steps = self._hook.steps - self._turns.unseen_steps
-        auditing = self.hooked and self._audit.turn is not None
+        auditing = self.hooked and self._audit.times_steps
         return Report(rows, seen_steps, removed, tuple(self._warnings.given.values()), auditing)
 
     @contextmanager

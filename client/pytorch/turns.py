@@ -16,6 +16,7 @@ from convtune.client.pytorch.hook import Hook, in_backward
 
 # Each has the hook put in again, and a model without convolutions would have no end of them.
 _MOST_BACKWARD_PASSES = 8
+_MOST_OVERRUNS_IN_A_ROW = 3
 
 _autograd: Any = torch.autograd
 
@@ -24,17 +25,24 @@ class Turns:
     """A step can end only after a backward pass, so the hook comes back whenever one returns.
 
     It is put in afresh then in every turn, since a busy GPU hides an unknown part of that time.
+    A turn with too many backward passes is cut short, and `on_overrun` is called.
     """
 
     def __init__(
-        self, override: Override, hook: Hook, guard: Callable[[], AbstractContextManager[None]]
+        self,
+        override: Override,
+        hook: Hook,
+        guard: Callable[[], AbstractContextManager[None]],
+        on_overrun: Callable[[], None],
     ) -> None:
         self.unseen_steps = 0
         self._override = override
         self._hook = hook
         self._guard = guard
+        self._on_overrun = on_overrun
         self._hooked = True
         self._followed = True
+        self._overruns = 0
         self._passes_left = 0
         self._thread: int | None = None
         self._wrapper: Callable[..., Any] | None = None
@@ -49,6 +57,8 @@ class Turns:
         return self._thread is not None and not self._override.installed
 
     def begin(self, *, hooked: bool) -> None:
+        if self._passes_left >= 0:
+            self._overruns = 0
         self._hooked, self._passes_left = hooked, _MOST_BACKWARD_PASSES
         self._thread = threading.get_ident()
         self._wrapped = _autograd._engine_run_backward
@@ -86,9 +96,12 @@ class Turns:
 
     def _before_backward(self) -> None:
         self._passes_left -= 1
-        if self._thread != threading.get_ident() or self._passes_left < 0:
+        if overrun := self._passes_left < 0:
+            self._overruns += 1
+            self._on_overrun()
+        if self._thread != threading.get_ident() or self._overruns == _MOST_OVERRUNS_IN_A_ROW:
             self._followed = False
-        if not self.possible:
+        if overrun or not self.possible:
             self.end()
         elif not self._hooked:
             self._override.remove()

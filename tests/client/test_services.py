@@ -241,6 +241,18 @@ def test_a_service_that_keeps_deferring_costs_one_warning_and_the_hook_until_wai
     assert (tuned_calls(), convtune.report().removed) == (8, None)
 
 
+def test_the_report_does_not_promise_the_hook_back_after_disable(train, monkeypatch, caplog):
+    monkeypatch.setattr(asker, "GRACE_S", 0.1)
+    with dead_service() as url:
+        convtune.enable(url=url)
+        train(4)
+        eventually(lambda: warnings_in(caplog))
+        train_to_a_finding(train)
+        assert "wait() puts it back" in convtune.report().removed
+        convtune.disable()
+    assert "disable" in convtune.report().removed
+
+
 def test_a_service_that_is_down_costs_one_warning(train, monkeypatch, caplog):
     monkeypatch.setattr(asker, "GRACE_S", 0.3)
     with dead_service() as url:

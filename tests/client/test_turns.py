@@ -194,8 +194,28 @@ def test_a_job_with_many_backward_passes_a_step_is_judged_by_the_estimate(job):
         return gradients
 
     job.start(work)
-    calls_seen(job, work, 12)
+    calls_seen(job, work, 14)
     assert "took itself out" in convtune.report().removed
+
+
+@pytest.mark.parametrize("bursts", [[20], [20, 21, 23, 24, 26, 27]])
+def test_steps_with_many_backward_passes_now_and_then_are_only_left_out(job, monkeypatch, bursts):
+    job.start(job.step)
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr("convtune.client.pytorch.session.time", clock)
+    for number in range(STEPS_TO_DECIDE + len(bursts)):
+        clock.now += 0.01 if calls_seen(job, job.step, 1) == [1] else 0.008
+        for _ in range(9 * (number in bursts)):
+            torch.ones(1, requires_grad=True).sum().backward()
+    report = convtune.report()
+    assert (report.removed, report.auditing, all(running())) == (None, False, True)
+
+
+def test_the_report_says_that_the_audit_goes_on_after_a_pause_or_a_wait(job):
+    forward_of_a_stock_turn(job).sum().backward()
+    with convtune.paused():
+        job.step()
+    assert (convtune.report().auditing, convtune.wait(), convtune.report().auditing) == (True,) * 3
 
 
 def test_inference_takes_no_turns_and_the_contest_goes_on_after_it(job, monkeypatch):
@@ -206,7 +226,7 @@ def test_inference_takes_no_turns_and_the_contest_goes_on_after_it(job, monkeypa
     with torch.no_grad():
         for _ in range(30):
             job.net(job.x)
-    assert (job.seen, convtune.report().auditing, all(running())) == (90, False, True)
+    assert (job.seen, all(running())) == (90, True)
     assert (1 in calls_seen(job, job.step, 4), convtune.report().auditing) == (True, True)
 
 

@@ -6,6 +6,7 @@ import math
 import operator
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
 # Between two draws from a normal distribution.
@@ -35,10 +36,9 @@ def matched(ways: dict[_Way, list[Timed]]) -> dict[_Way, list[Timed]]:
 
     Otherwise one odd step, such as an epoch's last, would make noise of the job's whole cycle.
     """
-    phases = [Counter(step.phase for step in steps) for steps in ways.values()]
-    shared = functools.reduce(operator.and_, phases)
-    if len(ways) * shared.total() < _LEAST_MATCHED_SHARE * sum(map(len, ways.values())):
+    if _matched_share(ways.values()) < _LEAST_MATCHED_SHARE:
         return ways
+    shared = _shared_phases(ways.values())
     return {
         way: [
             step
@@ -61,7 +61,7 @@ def deviation_us(kinds: list[list[list[Timed]]]) -> float | None:
     pairs = [pair for phase in by_phase.values() for pair in itertools.combinations(phase, 2)]
     if not pairs:
         return None
-    if all(map(_met_the_same_phases, kinds)):
+    if all(_matched_share(ways) == 1 for ways in kinds):
         return statistics.median(abs(a - b) for a, b in pairs) / _MEDIAN_GAP_IN_DEVIATIONS
     squares = sorted(gap.us**2 for gap in gaps)
     return math.sqrt(statistics.fmean(squares[: len(squares) - len(squares) // _ONE_STALL_IN]))
@@ -74,5 +74,10 @@ def _gaps(steps: list[Timed]) -> list[Timed]:
     return gaps[1:] if len(steps) < 4 else gaps
 
 
-def _met_the_same_phases(ways: list[list[Timed]]) -> bool:
-    return len({tuple(sorted(step.phase for step in steps)) for steps in ways}) == 1
+def _shared_phases(ways: Collection[list[Timed]]) -> Counter[int]:
+    """How often every way has met each phase."""
+    return functools.reduce(operator.and_, (Counter(s.phase for s in steps) for steps in ways))
+
+
+def _matched_share(ways: Collection[list[Timed]]) -> float:
+    return len(ways) * _shared_phases(ways).total() / sum(map(len, ways))

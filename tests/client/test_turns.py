@@ -45,6 +45,13 @@ def job(device, tmp_path, timings, monkeypatch):
     return job
 
 
+def scripted_clock(monkeypatch):
+    """From now on, the hook's time is whatever the test sets as `now`."""
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr("convtune.client.pytorch.session.time", clock)
+    return clock
+
+
 def calls_seen(job, work, steps=STEPS_TO_DECIDE):
     """In each step, of which every one must give stock's result."""
     counts = []
@@ -128,9 +135,8 @@ def test_real_times_decide_whatever_putting_it_back_takes(
         return result
 
     job.start(job.step)
-    clock, install = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now), Override.install
+    clock, install = scripted_clock(monkeypatch), Override.install
     monkeypatch.setattr(Override, "install", slow_install)
-    monkeypatch.setattr("convtune.client.pytorch.session.time", clock)
     assert calls_seen(job, work).count(1) >= STOCK_TURNS
     report = convtune.report()
     assert (all(running()), "took itself out" in str(report)) == (stays, not stays)
@@ -201,8 +207,7 @@ def test_a_job_with_many_backward_passes_a_step_is_judged_by_the_estimate(job):
 @pytest.mark.parametrize("bursts", [[20], [20, 21, 23, 24, 26, 27]])
 def test_steps_with_many_backward_passes_now_and_then_are_only_left_out(job, monkeypatch, bursts):
     job.start(job.step)
-    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr("convtune.client.pytorch.session.time", clock)
+    clock = scripted_clock(monkeypatch)
     for number in range(STEPS_TO_DECIDE + len(bursts)):
         clock.now += 0.01 if calls_seen(job, job.step, 1) == [1] else 0.008
         for _ in range(9 * (number in bursts)):

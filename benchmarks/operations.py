@@ -91,13 +91,13 @@ def _goal_line(goal: Goal, rows: list[Row]) -> list[object]:
     speeds = [speed(row, _TUNING) for row in rows if row["kind"] == goal.name and _is_measured(row)]
     wanted = len(goal.inputs) * len(goal.layouts)
     mean = statistics.geometric_mean(speeds) if speeds else 0.0
-    verdict = "met" if mean >= goal.target else "**missed**"
+    outcome = "met" if mean >= goal.target else "**missed**"
     return [
         goal.name,
         f"{len(speeds)} of {wanted}",
         f"{mean:.2f}" if speeds else "-",
         goal.target,
-        verdict if len(speeds) == wanted else "**incomplete**",
+        outcome if len(speeds) == wanted else "**incomplete**",
     ]
 
 

@@ -10,7 +10,7 @@ from rich.markup import escape
 from convtune.app.forms.fields import FIELDS, TypedField
 from convtune.tuner.operations.registry import DEFAULT_OP
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Callback = TypeVar("Callback", bound=Callable[..., None])
 
 _OWNERS = {
     field.name: {op: own for op in FIELDS for own in FIELDS[op] if own.name == field.name}
@@ -21,7 +21,7 @@ _OWNERS = {
 _COMMON_PANEL = "The problem"
 
 
-def with_problem_flags(command: Command) -> Command:
+def with_problem_flags(command: Callback) -> Callback:
     """Show typer the flags in place of the command's `**` parameter, which then receives them."""
     *own, _ = inspect.signature(command).parameters.values()
     choices = f"{', '.join(FIELDS)}; {DEFAULT_OP} by default."

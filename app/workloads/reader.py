@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from convtune.app.workloads.entry import Entry
-from convtune.client.files.text import decode
+from convtune.tuner.core.text import decode
 
 _MARKDOWN_FENCE = re.compile(r"```(?<![^\n]```)\w* *$", re.MULTILINE)
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from convtune.client.files.text import decode
 from convtune.tuner.core.errors import InvalidInputError
 from convtune.tuner.core.record import LONGEST_KEY, abridged
+from convtune.tuner.core.text import decode
 
 MAX_VALUES = 200_000
 """In one object. That is a run of 7,500 candidates, which takes some 60 MB to check."""

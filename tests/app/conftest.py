@@ -14,12 +14,12 @@ from tests.own_settings import isolate
 
 
 class ScriptedTuner(Tuner):
-    """Makes a run at once, unless `gate` is cleared, after raising whatever `errors` holds."""
+    """Raises whatever `errors` holds, and then makes a run as soon as `may_finish` is set."""
 
     def __init__(self, device):
         super().__init__(device)
-        self.gate, self.entered = threading.Event(), threading.Event()
-        self.gate.set()
+        self.may_finish, self.entered = threading.Event(), threading.Event()
+        self.may_finish.set()
         self.errors = []
         self.calls = 0
         self.stopped = False
@@ -28,7 +28,7 @@ class ScriptedTuner(Tuner):
         self.calls += 1
         self.observer, self.guesses = observer, guesses
         self.entered.set()
-        self.gate.wait()
+        self.may_finish.wait()
         if self.stopped:
             raise TuningError("the tuner was stopped")
         if self.errors:
@@ -38,7 +38,7 @@ class ScriptedTuner(Tuner):
 
     def close(self):
         self.stopped = True
-        self.gate.set()
+        self.may_finish.set()
 
 
 @pytest.fixture(autouse=True)

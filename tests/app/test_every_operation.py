@@ -61,10 +61,10 @@ class Form(HTMLParser):
 def test_the_routes_take_every_operation(client, tuner, op):
     request, problem = REQUESTS[op], parse_problem(REQUESTS[op])
     assert stored_problem(problem.model_dump_json()) == problem
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     job = client.post("/v1/tune", json=request | {"wait_s": 0}).json()
     assert parse_problem(job["problem"]) == problem
-    tuner.gate.set()
+    tuner.may_finish.set()
     answer = client.get(f"/v1/jobs/{job['id']}?wait_s=60").json()["answer"]
     assert tuple(answer["results"]) == problem.passes
 
@@ -122,11 +122,11 @@ def test_a_fused_layer_shares_the_plain_ones_backward_runs(client, tuner):
 
 def test_requests_in_flight_share_the_backward_jobs(serve, tuner, store):
     client = serve(tuner, max_queue=4)
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     jobs = [client.post("/v1/tune", json=each | {"wait_s": 0}).json() for each in (FUSED, LAYER)]
     assert [job.problem.bias for job in store.jobs.active()] == [True, False, False, False]
     assert client.post("/v1/tune", json=FUSED | {"activation": "tanh"}).status_code == 429
-    tuner.gate.set()
+    tuner.may_finish.set()
     answers = [client.get(f"/v1/jobs/{job['id']}?wait_s=60").json()["answer"] for job in jobs]
     assert [answer["problem"]["bias"] for answer in answers] == [True, False]
     assert answers[0]["results"]["backward_data"] == answers[1]["results"]["backward_data"]

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import convtune
+from convtune.client.files.plans import read_plans
+from convtune.tuner.runtime.versions import setting_fault, version_fault
 from tests.release.harness import FIXTURES, json_lines
 from tests.release.reference import example
 
@@ -44,6 +46,16 @@ def check(line, device):
 @pytest.mark.parametrize("line", lines_of("cpu"))
 def test_cpu_line_runs(line):
     check(line, "cpu")
+
+
+def test_no_line_is_refused_for_its_template():
+    """Without their GPU, this is all that can be checked of most lines."""
+    faults = [
+        version_fault(line.algorithm)
+        or setting_fault(line.problem.task(line.pass_), line.algorithm)
+        for line in read_plans(FIXTURES / "plans.jsonl")
+    ]
+    assert faults == [None] * 57
 
 
 @pytest.mark.gpu

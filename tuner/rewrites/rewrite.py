@@ -29,7 +29,7 @@ class Rewrite:
 
 
 def vector_channels(g: Geometry) -> int:
-    """PlacedTensor-core engines want channel counts that are multiples of this."""
+    """Tensor-core engines want channel counts that are multiples of this."""
     return VECTOR_BYTES // g.dtype.itemsize
 
 

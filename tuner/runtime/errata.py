@@ -12,6 +12,7 @@ from convtune.tuner.core.environment import Version, version_number
 from convtune.tuner.core.errors import InvalidInputError
 from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.record import Record, abridged, parse
+from convtune.tuner.core.text import decode
 from convtune.tuner.operations.convolution.geometry import Geometry
 
 ERRATA_VARIABLE = "CUDNN_ERRATA_JSON_FILE"
@@ -77,7 +78,7 @@ def configured_errata() -> tuple[Erratum, ...]:
 @functools.cache
 def _read(path: str) -> tuple[Erratum, ...]:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        text = decode(Path(path).read_bytes())
         return parse(TypeAdapter(_ErrataFile), text, "its content", long_list="rules").rules
     except OSError as error:
         raise InvalidInputError(ERRATA_VARIABLE, f"cannot read {path}: {error.strerror}") from None

@@ -24,7 +24,7 @@ def test_each_request_is_tuned_once_and_answered_in_order(serve, tuner, max_queu
 
 
 def test_only_a_few_wait_in_the_queue(client, store, tuner):
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     items = submit_ahead(connection_to(client), REQUESTS)
     assert [(next(items), queued_batches(store))[1] for _ in range(2)] == [
         [1, 2, 3, 4, 5],

@@ -8,7 +8,7 @@ from tests.app.helpers import post
 @pytest.fixture
 def queued(client, tuner):
     """The ids of more jobs than a page holds. The first is running."""
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     ids = [post(client, input=[n, 4, 8, 8], wait_s=0).json()["id"] for n in range(1, 53)]
     assert tuner.entered.wait(60)
     return ids

@@ -28,10 +28,10 @@ def filled(response):
 @pytest.fixture
 def failed_job(client, tuner):
     """The page of a tuning that has failed."""
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     tuner.errors = [TuningError("the worker did not start")] * 10
     page = client.post("/tune", data=FORM | {"passes": "forward"})
-    tuner.gate.set()
+    tuner.may_finish.set()
     assert client.get(f"/v1{page.url.path}?wait_s=60").json()["state"] == "failed"
     return client.get(page.url)
 

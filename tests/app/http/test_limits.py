@@ -71,21 +71,21 @@ def test_a_batch_has_a_longest_length(client, store):
 
 def test_a_full_queue_is_a_429_until_it_drains(serve, tuner):
     client = serve(tuner, max_queue=2)
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     statuses = [post(client, stride=stride, wait_s=0).status_code for stride in (1, 2, 3, 2)]
     assert statuses == [202, 202, 429, 202]
     refused = post(client, stride=3)
     assert (fault(refused), refused.headers["Retry-After"]) == ((429, "queue"), "10")
-    tuner.gate.set()
+    tuner.may_finish.set()
     assert [post(client, stride=stride).status_code for stride in (2, 3)] == [200, 200]
 
 
 def test_one_import_is_applied_at_a_time(client, monkeypatch):
-    entered, gate, read_export = threading.Event(), threading.Event(), transfer.read_export
+    entered, may_finish, read_export = threading.Event(), threading.Event(), transfer.read_export
 
     def held(*args, **keywords):
         entered.set()
-        gate.wait(60)
+        may_finish.wait(60)
         return read_export(*args, **keywords)
 
     monkeypatch.setattr(transfer, "read_export", held)
@@ -93,7 +93,7 @@ def test_one_import_is_applied_at_a_time(client, monkeypatch):
         first = pool.submit(client.post, "/v1/import", content=EXPORT)
         assert entered.wait(60)
         second = client.post("/v1/import", content=EXPORT)
-        gate.set()
+        may_finish.set()
     assert (first.result().status_code, fault(second)) == (200, (429, "import"))
     assert client.post("/v1/import", content=EXPORT).json()["skipped"] == 2
 

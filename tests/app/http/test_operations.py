@@ -29,7 +29,7 @@ def test_metrics_count_what_happened(client, tuner, monkeypatch):
         patch.setattr(tuner, "tune", lambda *_: make_run(profiles=faulty))
         for _ in range(4):
             forward(client)
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     tuner.restarts = 5
     post(client, stride=2, mode="lookup")
     post(client, stride=2, passes=None, wait_s=0)

@@ -75,11 +75,11 @@ def test_measuring_again_gives_way_when_the_trainer_returns(serve, store, traine
     store.runs.add([pack(make_run(environment=GPU, contended=True))])
     trainer(0)
     tuner = on_gpu()
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     client = serve(tuner)
     assert tuner.entered.wait(60)
     trainer(100)
-    tuner.gate.set()
+    tuner.may_finish.set()
     eventually(lambda: store.jobs.active()[0].state == "queued")
     assert len(client.get("/v1/runs").json()["items"]) == 1
 
@@ -143,7 +143,7 @@ def test_a_problem_that_could_never_leave_the_reserve_is_refused(serve, gpu, mon
 def test_each_gpu_has_its_own_worker(serve, gpu):
     tuners = [on_gpu(), on_gpu("GPU-other")]
     for tuner in tuners:
-        tuner.gate.clear()
+        tuner.may_finish.clear()
     post(serve(*tuners), passes=["forward", "backward_data"], wait_s=0)
     assert all(tuner.entered.wait(60) for tuner in tuners)
 

@@ -22,7 +22,7 @@ from tests.made_up_runs import PROBLEM
 
 
 def test_past_wait_s_a_job_shows_progress_and_then_the_answer(client, tuner):
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     accepted = post(client, wait_s=0, max_workspace_bytes=0)
     location = accepted.headers["Location"]
     assert (accepted.status_code, location) == (202, f"/v1/jobs/{accepted.json()['id']}")
@@ -33,7 +33,7 @@ def test_past_wait_s_a_job_shows_progress_and_then_the_answer(client, tuner):
     eventually(lambda: client.get(location).json()["progress"]["candidates_done"] == 2)
     assert client.get(location).json()["state"] == "running"
 
-    tuner.gate.set()
+    tuner.may_finish.set()
     job = client.get(location, params={"wait_s": 60}).json()
     assert (job["state"], job["progress"]["passes_done"]) == ("done", 1)
     assert job["answer"]["results"]["forward"]["best"]["algorithm"]["name"] == "direct"
@@ -41,7 +41,7 @@ def test_past_wait_s_a_job_shows_progress_and_then_the_answer(client, tuner):
 
 def test_many_waiters_share_one_run_and_hold_up_no_stored_answer(client, tuner, store, monkeypatch):
     stored = forward(client, stride=2)["run_id"]
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     queued, enqueue = [], store.jobs.enqueue
     monkeypatch.setattr(store.jobs, "enqueue", lambda *args: queued.append(args) or enqueue(*args))
     # More than the web framework has threads.
@@ -53,7 +53,7 @@ def test_many_waiters_share_one_run_and_hold_up_no_stored_answer(client, tuner, 
             assert client.get("/v1/runs").status_code == 200
             assert not any(waiter.done() for waiter in waiters)
         finally:
-            tuner.gate.set()
+            tuner.may_finish.set()
     assert len({waiter.result()["run_id"] for waiter in waiters}) == 1
     assert tuner.calls == 2
 
@@ -80,9 +80,9 @@ def test_a_failed_tuning_is_reported_and_the_next_one_works(client, tuner, error
     assert fault(failed) == expected
     assert "the worker died" in failed.text
 
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     location = post(client, wait_s=0).headers["Location"]
-    tuner.gate.set()
+    tuner.may_finish.set()
     job = client.get(location, params={"wait_s": 60}).json()
     assert (job["state"], job["error"]) == ("failed", failed.json()["error"])
     assert forward(client)["run_id"] == 1
@@ -167,7 +167,7 @@ def test_a_database_fault_is_a_503_or_a_remembered_answer(client, store, monkeyp
 
 
 def test_stopping_hands_the_running_job_back(store, tuner):
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     store.jobs.enqueue(tuner.device.environment.id, PROBLEM, [Pass.FORWARD], Effort.QUICK)
     with Service(store, [tuner]):
         assert tuner.entered.wait(60)

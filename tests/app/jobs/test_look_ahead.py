@@ -36,12 +36,12 @@ def test_the_tuner_is_told_of_the_queue_in_its_order(serve, cpu_device, monkeypa
             told.append([each.task.x[0] for each in upcoming])
 
     tuner = Compiling(cpu_device)
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     client = serve(tuner)
     post(client, wait_s=0)
     assert tuner.entered.wait(60)
     batch = [FORWARD | {"input": [n, 4, 8, 8], "calls": n, "wait_s": 0} for n in (2, 5, 3, 4)]
     client.post("/v1/tune/batch", json={"requests": batch})
-    tuner.gate.set()
+    tuner.may_finish.set()
     eventually(lambda: tuner.calls == 5)
     assert told == [[], most, [3, 2], [2], []]

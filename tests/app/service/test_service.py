@@ -148,7 +148,7 @@ def test_a_selection_is_logged_as_one_line(client, caplog):
 
 def test_a_batch_keeps_its_order_and_fails_by_item(client, tuner):
     forward(client)
-    tuner.gate.clear()
+    tuner.may_finish.clear()
     requests = [
         {**FORWARD, "stride": 2, "wait_s": 0},
         {**FORWARD, "groups": 3},
@@ -164,7 +164,7 @@ def test_a_batch_keeps_its_order_and_fails_by_item(client, tuner):
     assert answer["results"]["forward"]["cached"]
     assert (text["error"]["status"], miss["error"]["status"]) == (422, 404)
 
-    tuner.gate.set()
+    tuner.may_finish.set()
     twice = [{**FORWARD, "stride": 3}] * 2
     items = client.post("/v1/tune/batch", json={"requests": twice}).json()["items"]
     assert len({item["results"]["forward"]["run_id"] for item in items}) == 1

@@ -1,4 +1,4 @@
-"""A stored result is launched on the strength of its version, so a change must raise that."""
+"""A stored result is launched on the strength of its version, so its code must not change."""
 
 import hashlib
 import math
@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from convtune.tuner import rewrites
+from convtune.tuner.core.algorithm import DIRECT_NAME
 from convtune.tuner.core.program import Pointer, Program
 from convtune.tuner.core.target import H100
 from convtune.tuner.kernels.bias.elementwise import epilogue_steps
@@ -18,8 +19,8 @@ from tests.tuner.kernels.cases import TEMPLATES, WITH_AN_EPILOGUE, random_case
 from tests.tuner.operations.cases import OPS, random_task
 from tests.tuner.runtime.sweep import fused_geometry, sweep_geometry
 
-# When this fails, raise the version and add its digest. Change an old digest only if the
-# generators of random cases have changed, or what the kernels compute provably has not.
+# A released template must stay as it is, so add a changed one under a new name. Change a digest
+# only if the generators of random cases have changed, or what the kernels compute provably has not.
 DIGESTS = {
     ("stencil", 1): "7f49d580eb7c",
     ("mma", 1): "c6cb19c91304",
@@ -95,3 +96,9 @@ def digest(programs):
 @pytest.mark.parametrize(("name", "version"), PROGRAMS)
 def test_code_is_what_its_version_was(name, version):
     assert digest(PROGRAMS[name, version]()) == DIGESTS[name, version]
+
+
+def test_no_two_templates_share_a_name():
+    """A stored algorithm names its template, but not its operation."""
+    names = [DIRECT_NAME, *(kind.name for op in KERNELS.values() for kind in op.templates)]
+    assert len(set(names)) == len(names)

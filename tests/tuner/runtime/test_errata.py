@@ -117,3 +117,9 @@ def test_a_bad_file_is_named_with_its_fault(path, content, words):
         Settings().rules()
     with pytest.raises(LoadError, match=message):
         build(FORWARD, ENGINE, Device(index=0, uuid="GPU-0", environment=GPU, memory_bytes=1))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_is_decoded_as_any_other_is(path, encoding):
+    path.write_text(json.dumps({"version": 1, "rules": [RULE]}), encoding=encoding)
+    assert Settings().rules().objection(FORWARD, ENGINE, GPU) == REASON

@@ -78,7 +78,7 @@ def _by_planes(task: Task) -> bool:
 
 
 @dataclass(frozen=True)
-class _Tiling:
+class _SumTiles:
     """Each tile is `rows` by `lanes` vectors."""
 
     tiles: int
@@ -91,17 +91,17 @@ class _Tiling:
     plane_vectors: int = 1
 
 
-def _tiling(task: Task, most_lanes: int) -> _Tiling:
+def _tiling(task: Task, most_lanes: int) -> _SumTiles:
     shape, plane = task.inputs[0].shape, _plane(task)
     count, channels, vector = math.prod(shape), shape[1], VECTOR_BYTES // task.dtype.itemsize
     if _by_planes(task):
         latest_start = vector - math.gcd(plane, vector)
         vectors = ceil_div(latest_start + plane, vector)
         rows = count // (channels * plane) * vectors
-        return _Tiling(channels, rows, lanes=1, part=channels, plane_vectors=vectors)
+        return _SumTiles(channels, rows, lanes=1, part=channels, plane_vectors=vectors)
     width = math.lcm(channels * plane, vector)
     lanes = min(width // vector, most_lanes)
-    return _Tiling(ceil_div(width, lanes * vector), ceil_div(count, width), lanes, width, plane)
+    return _SumTiles(ceil_div(width, lanes * vector), ceil_div(count, width), lanes, width, plane)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class _Sums:
     setting: Setting
 
     @cached_property
-    def tiling(self) -> _Tiling:
+    def tiling(self) -> _SumTiles:
         return _tiling(self.task, self.setting["lanes"])
 
     @property

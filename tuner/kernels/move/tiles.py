@@ -29,7 +29,7 @@ class Tile(NamedTuple):
 def choose_tile(space: Space, itemsize: int, tile_bytes: int) -> Tile:
     """About `tile_bytes` of the target, with long runs on both sides and little overhang."""
     stores = max(tile_bytes // itemsize // count(space.lanes), 1)
-    reads, writes = (_Side(space, side, itemsize) for side in (SOURCE, TARGET))
+    reads, writes = (_MemoryOrder(space, side, itemsize) for side in (SOURCE, TARGET))
 
     def cost(extents: Extents) -> float:
         covered = math.prod(round_up(d.size, e) for d, e in zip(space.digits, extents, strict=True))
@@ -49,7 +49,7 @@ def choose_tile(space: Space, itemsize: int, tile_bytes: int) -> Tile:
     )[1]
 
 
-class _Side:
+class _MemoryOrder:
     """The digits in the order of the source's memory, or of the target's."""
 
     def __init__(self, space: Space, side: int, itemsize: int) -> None:
@@ -101,7 +101,7 @@ def _factorings(extents: Extents, most: int) -> Iterator[Extents]:
             yield from ((threads, *rest) for rest in _factorings(extents[1:], most // threads))
 
 
-def _thread_cost(writes: _Side, extents: Extents, threads: Extents) -> float:
+def _thread_cost(writes: _MemoryOrder, extents: Extents, threads: Extents) -> float:
     """Few writers mean long unrolled code, and scattered ones mean partly written sectors."""
     writers = math.prod(threads)
     idle = min(THREADS, math.prod(extents)) / writers - 1

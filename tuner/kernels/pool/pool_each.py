@@ -29,11 +29,11 @@ class PoolEach(Template):
         return {"run": [1, VECTOR_BYTES // self._task.dtype.itemsize]}
 
     def _specialise(self, setting: Setting) -> Specialisation:
-        return _Runs(self._task, self.target, setting["run"])
+        return _ElementLaunch(self._task, self.target, setting["run"])
 
 
 @dataclass(frozen=True)
-class _Runs:
+class _ElementLaunch:
     task: PoolGradient
     target: Target
     run: int

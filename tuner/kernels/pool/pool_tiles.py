@@ -69,7 +69,9 @@ class PoolTiles(Template):
         sizes = (setting[name] for name in _AXIS_NAMES)
         cuts = tuple(map(_Cut, self._task.three_axes, sizes))
         staged = bool(setting["staged"])
-        return _Tiling(self._task, self.target, cuts, setting["lanes"], setting["threads"], staged)
+        return _TiledLaunch(
+            self._task, self.target, cuts, setting["lanes"], setting["threads"], staged
+        )
 
 
 def _tile_sizes(axis: Axis) -> list[int]:
@@ -104,7 +106,7 @@ class _Cut(NamedTuple):
         return range(windows[0] * axis.stride - axis.before, last_start + axis.window)
 
 
-class _Access(NamedTuple):
+class _ThreadAccess(NamedTuple):
     """How a thread reads or writes one tensor."""
 
     pooled: bool
@@ -114,7 +116,7 @@ class _Access(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Tiling:
+class _TiledLaunch:
     task: PoolGradient
     target: Target
     cuts: tuple[_Cut, ...]
@@ -182,23 +184,23 @@ class _Tiling:
         return widest_run(most, extent, step if width.tiles > 1 else 0)
 
     @cached_property
-    def reads(self) -> list[_Access]:
+    def reads(self) -> list[_ThreadAccess]:
         task, windows = self.task, tuple(cut.windows for cut in self.cuts)
-        reads = [_Access(True, windows, self.run(pooled=True), task.dtype.itemsize)]
+        reads = [_ThreadAccess(True, windows, self.run(pooled=True), task.dtype.itemsize)]
         if task.routing is Routing.TO_INDEX:
-            reads.append(_Access(True, windows, min(self.run(pooled=True), 2), INDEX_BYTES))
+            reads.append(_ThreadAccess(True, windows, min(self.run(pooled=True), 2), INDEX_BYTES))
         if task.routing is Routing.TO_MAXIMUM:
             reads.append(self.write._replace(spans=tuple(cut.inputs for cut in self.cuts)))
         return reads
 
     @property
-    def write(self) -> _Access:
+    def write(self) -> _ThreadAccess:
         spans = tuple(range(cut.tile) for cut in self.cuts)
-        return _Access(False, spans, self.run(pooled=False), self.task.dtype.itemsize)
+        return _ThreadAccess(False, spans, self.run(pooled=False), self.task.dtype.itemsize)
 
     @cached_property
     def loaded_words(self) -> float:
-        def words(access: _Access) -> float:
+        def words(access: _ThreadAccess) -> float:
             each = access.itemsize / 4 if access.run > 1 else 1
             return math.prod(map(len, access.spans)) * self.lanes * each
 
@@ -260,7 +262,7 @@ class _Tiling:
             routing = self.windows * 2 + terms * (1 if task.averages else 2)
         return 50 + routing + self.elements / 2 + self.staged * (80 + self.elements)
 
-    def _count(self, access: _Access) -> int:
+    def _count(self, access: _ThreadAccess) -> int:
         """A thread's loads or stores."""
         *rows, columns = access.spans
         first, last = columns.start * self.lanes, columns.stop * self.lanes - 1
@@ -272,7 +274,7 @@ class _Tiling:
         shape = (self.task.outer, *(cut.tiles for cut in self.cuts), self.groups)
         return np.unravel_index(np.arange(min(WARP, self.units)), shape)
 
-    def _touched(self, access: _Access, piece_bytes: int) -> set[int]:
+    def _touched(self, access: _ThreadAccess, piece_bytes: int) -> set[int]:
         """The pieces of memory that one instruction of the first warp touches."""
         offsets, *tiles, groups = self._first_warp
         for (axis, size), tile in zip(self.cuts, tiles, strict=True):

@@ -26,7 +26,7 @@ _GRAPH_LINE = re.compile(r'\{"cudnnVersion": ?\d+, ?"schemaVersion"[^\n]*')
 _DESCRIPTOR_LINE = re.compile(r"i![ \t]+(?!streamId|status)\w+: type=[^\n]*")
 
 
-class _Record(NamedTuple):
+class _LogEntry(NamedTuple):
     offset: int
     function: str | None
     """None for the JSON of a graph."""
@@ -54,22 +54,22 @@ def read(file: ShapeFile) -> Iterator[Entry]:
     )
 
 
-def _running_calls(log: str) -> Iterator[_Record]:
+def _running_calls(log: str) -> Iterator[_LogEntry]:
     for call in _RUNNING_CALL.finditer(log):
         end = _END_OF_CALL.search(log, call.end())
         stop = end.start() if end else len(log)
         lines = _DESCRIPTOR_LINE.findall(log, call.end(), stop)
         # A call's status, or its error, is logged under a second heading.
         if lines:
-            yield _Record(call.start(), call[1], "\n".join(lines))
+            yield _LogEntry(call.start(), call[1], "\n".join(lines))
 
 
-def _built_graphs(log: str) -> Iterator[_Record]:
+def _built_graphs(log: str) -> Iterator[_LogEntry]:
     for graph in _GRAPH_LINE.finditer(log):
-        yield _Record(graph.start(), None, graph[0])
+        yield _LogEntry(graph.start(), None, graph[0])
 
 
-def _layers_of(log: str, records: Iterable[_Record]) -> FoundLayers | None:
+def _layers_of(log: str, records: Iterable[_LogEntry]) -> FoundLayers | None:
     """None if there is no record."""
     found = FoundLayers()
     seen: set[tuple[str | None, str]] = set()
@@ -84,7 +84,7 @@ def _layers_of(log: str, records: Iterable[_Record]) -> FoundLayers | None:
     return found if seen else None
 
 
-def _add(found: FoundLayers, place: str, record: _Record) -> Iterator[str]:
+def _add(found: FoundLayers, place: str, record: _LogEntry) -> Iterator[str]:
     """Yields a remark on whatever it leaves out."""
     try:
         graph = record.graph()

@@ -96,7 +96,7 @@ class EstimatingSession(Session):
     def _turn(self, tuned: bool, settling: int) -> Generator[int, None, float]:
         """Returns the seconds of a step."""
         self._sites.hold_winners_back(not tuned)
-        self._update_graphs()
+        self._graphs.follow(self._sites.revision)
         yield settling
         began_s, first_step = self._time_when_idle(), self._steps_done
         yield _TIMED_STEPS

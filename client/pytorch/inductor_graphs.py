@@ -6,6 +6,7 @@ count a replay's calls, to offer the moment between two steps, and to record aga
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
@@ -18,6 +19,8 @@ from convtune.client.startup.convtune_imports import after_import
 
 TESTED_TORCH = ("2.11", "2.13")
 _MODULE = "torch._inductor.cudagraph_trees"
+# Recording again takes several steps' time, so winners are gathered for it.
+_RECORD_AGAIN_S = 60.0
 
 
 class GraphListener(Protocol):
@@ -36,8 +39,8 @@ class InductorGraphs:
         """Of each thread's manager, when it began to warm its graphs up."""
         self._counters: WeakKeyDictionary[Any, Callable[[], None] | None] = WeakKeyDictionary()
         self._running: set[int] = set()
-        self._is_tested = ".".join(torch.__version__.split(".")[:2]) in TESTED_TORCH
-        if self._is_tested:
+        self.is_tested = ".".join(torch.__version__.split(".")[:2]) in TESTED_TORCH
+        if self.is_tested:
             after_import(_MODULE, lambda module: self._wrap(module.CUDAGraphTreeManager))
 
     @property
@@ -53,7 +56,7 @@ class InductorGraphs:
     def are_out_of_reach(self) -> bool:
         """This thread has such graphs, on a PyTorch whose manager is not known."""
         threads_own = getattr(sys.modules.get(_MODULE), "local", None)
-        return not self._is_tested and bool(getattr(threads_own, "tree_manager_containers", None))
+        return not self.is_tested and bool(getattr(threads_own, "tree_manager_containers", None))
 
     def outdate(self) -> None:
         """Each thread records its graphs again, from the start of its next step."""
@@ -125,3 +128,28 @@ def _drop_graphs(manager: Any) -> None:
 
 
 inductor_graphs = InductorGraphs()
+
+
+class RecordingSchedule:
+    """When the graphs follow a session's winners, whose changes raise a revision."""
+
+    def __init__(self) -> None:
+        self._revision = 0
+        self._due_s = {True: 0.0, False: 0.0}
+        """Amid tuning and at its end, apart, so that the last winners seldom wait."""
+
+    def follow(self, revision: int) -> None:
+        if revision != self._revision:
+            self._revision = revision
+            inductor_graphs.outdate()
+
+    def follow_if_due(self, revision: int, *, tuning: bool) -> bool:
+        """Returns whether the graphs are still behind."""
+        if revision == self._revision:
+            return False
+        if inductor_graphs.are_in_use:
+            if time.monotonic() < self._due_s[tuning]:
+                return True
+            self._due_s[tuning] = time.monotonic() + _RECORD_AGAIN_S
+        self.follow(revision)
+        return False

@@ -13,7 +13,7 @@ from convtune.client.pytorch.adoption import Adoption
 from convtune.client.pytorch.calls import PARTS, Call
 from convtune.client.pytorch.devices import TorchDevice, device_of
 from convtune.client.pytorch.hook.choice import make_hook
-from convtune.client.pytorch.inductor_graphs import TESTED_TORCH, inductor_graphs
+from convtune.client.pytorch.inductor_graphs import TESTED_TORCH, RecordingSchedule, inductor_graphs
 from convtune.client.pytorch.job_files import JobFiles
 from convtune.client.pytorch.module_names import ModuleNames
 from convtune.client.pytorch.operators import call_of
@@ -28,8 +28,6 @@ from convtune.client.tuning.options import Options
 from convtune.tuner.core.errors import ConvtuneError
 
 _POLL_S = 0.05
-# Recording Inductor's graphs again takes several steps' time, so winners are gathered for it.
-_RECORD_AGAIN_S = 60.0
 
 
 class Session:
@@ -48,7 +46,7 @@ class Session:
         self._files = JobFiles(options, self._hook, self._warnings, self._report)
         self._adoption = Adoption(options, self._hook, self._sites, self._sources, self._warnings)
         self._pause = Pause(options.wait)
-        self._graphs_revision, self._graphs_due = 0, 0.0
+        self._graphs = RecordingSchedule()
         inductor_graphs.listener = self
         with self._never_failing():
             self._hook.exchange_attention(self._attends_every_step)
@@ -104,7 +102,7 @@ class Session:
             # Only now, so that the tuner and the trials each have the GPU to themselves.
             if self.hooked and self._adoption.conclude(waiting=True):
                 self._give_way()
-            self._update_graphs()
+            self._graphs.follow(self._sites.revision)
             self._files.write()
             if finished and not self._sources.stalled:
                 self._note_end_of_tuning()
@@ -172,8 +170,8 @@ class Session:
 
     @property
     def _attends_every_step(self) -> bool:
-        """A strict job must learn of a fault that another thread has met."""
-        return self.options.strict or self._files.are_behind
+        """A strict job must learn of another thread's fault, and graphs may begin at any step."""
+        return self.options.strict or self._files.are_behind or not inductor_graphs.is_tested
 
     def _report(self) -> Report:
         recorder = self._files.recorder
@@ -195,6 +193,7 @@ class Session:
             self._hook.exchange_attention(False)
             busy = True
             try:
+                self._warn_of_graphs()
                 if not (inductor_graphs.is_running or self._is_capturing()):
                     busy = self._advance(steps_done=self._hook.steps() - step_begun)
                 if self._files.are_behind:
@@ -213,22 +212,23 @@ class Session:
         if self._hook.steps() > 1:
             self._adoption.conclude(waiting=False)
         busy |= self._adoption.awaits_retrial
-        if not busy or time.monotonic() >= self._graphs_due:
-            self._update_graphs()
         if not busy:
             self._note_end_of_tuning()
-        return busy
+        return self._graphs.follow_if_due(self._sites.revision, tuning=busy) or busy
 
     def _note_end_of_tuning(self) -> None:
         _, asked = self._sources.progress
         if asked and not self._sources.all_refused:
             self._milestones.tuning_ended(self._hook.steps())
 
-    def _update_graphs(self) -> None:
-        if self._graphs_revision != self._sites.revision:
-            self._graphs_revision = self._sites.revision
-            self._graphs_due = time.monotonic() + _RECORD_AGAIN_S
-            inductor_graphs.outdate()
+    def _warn_of_graphs(self) -> None:
+        if inductor_graphs.are_out_of_reach:
+            self._warnings.once(
+                "graphs",
+                "torch.compile's CUDA graphs keep what they recorded, as convtune can record them "
+                f"again only on PyTorch {' and '.join(TESTED_TORCH)}; call convtune.wait() after "
+                "the first step, or use a plan file",
+            )
 
     def _devices(self) -> list[TorchDevice]:
         return [device_of(index) for index in list(self._sites.devices)]
@@ -252,13 +252,6 @@ class Session:
         return site
 
     def _prepare(self, site: Site) -> None:
-        if inductor_graphs.are_out_of_reach:
-            self._warnings.once(
-                "graphs",
-                "torch.compile's CUDA graphs keep what they recorded, as convtune can record them "
-                f"again only on PyTorch {' and '.join(TESTED_TORCH)}; call convtune.wait() after "
-                "the first step, or use a plan file",
-            )
         if site.call.x[0] in self._sources.plans.shapes or self._sites.is_steady(site):
             self._examine(site)
 

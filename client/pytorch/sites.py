@@ -68,11 +68,11 @@ class Site:
     """All the calls that look alike."""
 
     call: Call
-    has_first_layer: bool
-    """It is a forward call of the first layer that the job used."""
     came_steady: bool
     """Its layer had met only a few sizes by then."""
     number: int = field(default_factory=_numbers.__next__)
+    layer: int = 0
+    """Of a forward call, the number of its layer's first site."""
     examined: bool = False
     wanted: bool = False
     calls_a_step: float = 1.0
@@ -92,14 +92,14 @@ class Sites:
         self.by_number: dict[int, Site] = {}
         self.devices: set[int] = set()
         self.revision = 0
-        """It rises whenever a winner comes or goes."""
+        """It rises whenever a call that has been made would now run something else."""
         self.trains = False
         """Whether there has been a backward call."""
         self._hook = hook
         self._forgotten_passes: Counter[str] = Counter()
         self._wanted = 0
         self._held_back = False
-        self._first_layer: Key | None = None
+        self._layers: dict[Key, int] = {}
         self._inputs_of_layer: dict[Key, set[Sizes]] = {}
 
     def all(self) -> list[Site]:
@@ -122,15 +122,13 @@ class Sites:
         if len(self.by_call) >= MOST_SITES:
             self._forget_unwanted()
         self.devices.add(call.device)
-        forward = call.direction is Direction.FORWARD
         self.trains |= call.direction is Direction.BACKWARD
-        if forward:
-            self._first_layer = self._first_layer or call.layer
         inputs = self._inputs_of_layer.setdefault(call.layer, set())
         if len(inputs) <= _MOST_STEADY_SHAPES:
             inputs.add(call.x[0])
-        first = forward and call.layer == self._first_layer
-        site = self.by_call[call] = Site(call, first, len(inputs) <= _MOST_STEADY_SHAPES)
+        site = self.by_call[call] = Site(call, len(inputs) <= _MOST_STEADY_SHAPES)
+        if call.direction is Direction.FORWARD:
+            site.layer = self._layers.setdefault(call.layer, site.number)
         self.by_number[site.number] = site
         self._publish(site)
         return site
@@ -138,7 +136,8 @@ class Sites:
     def run_winner(self, slot: Slot, winner: Winner) -> None:
         slot.winner, slot.loading = winner, None
         slot.site.slots[slot.part] = slot
-        self.revision += 1
+        if self.counts(slot.site).calls:
+            self.revision += 1
         self._publish(slot.site)
 
     def run_stock(self, slot: Slot, reason: str) -> None:
@@ -186,7 +185,7 @@ class Sites:
             slots = () if self._held_back else site.slots.values()
             winners = {PARTS[slot.part]: slot.winner for slot in slots if slot.winner}
             recurrence = _RECURS_AFTER_STEPS, 0 if site.came_steady else _UNSTEADY_SPAN_STEPS
-            settings = SiteSettings(site.call.direction, site.has_first_layer, *recurrence, winners)
+            settings = SiteSettings(site.call.direction, site.layer, *recurrence, winners)
             self._hook.publish(site.number, settings)
 
     def _forget_unwanted(self) -> None:
@@ -197,3 +196,4 @@ class Sites:
             self._hook.forget(site.number)
         if len(self._inputs_of_layer) >= MOST_SITES:
             self._inputs_of_layer.clear()
+            self._layers.clear()

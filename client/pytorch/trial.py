@@ -21,6 +21,7 @@ from convtune.tuner.runtime.executor.executable import Executable
 
 # The tuner has checked accuracy. This catches a winner that was never meant for the layer.
 _MOST_RELATIVE_ERROR = 0.1
+_SAMPLE_SIZE = 2**14
 _ROUNDS = 5
 _REPEATS = 3
 _SLOW_US = 2000
@@ -54,10 +55,11 @@ def try_winner(
         strides = expected.stride()
         if not writes_as(slot.problem, slot.pass_, strides):
             return None
+        # Or the trial would hold more memory than the layer does in inference.
+        expected = _sample_of(expected)
         winners = {PARTS[slot.part]: Winner.of(slot.problem, slot.pass_, executable, strides)}
         with hook.rehearsing(winners):
-            _require_close(call(), expected)
-        del expected
+            _require_close(_sample_of(call()), expected)
 
         def time(tuned: bool, repeats: int) -> Timing:
             with hook.rehearsing(winners if tuned else {}):
@@ -80,6 +82,12 @@ def _random_tensors(slot: Slot, device: TorchDevice) -> Random:
         return storage.normal_(0, scale, generator=generator).as_strided(*laid)
 
     return random
+
+
+def _sample_of(dense: Tensor) -> Tensor:
+    """From all over its memory. An odd step meets every channel of a power of two."""
+    step = dense.numel() // _SAMPLE_SIZE | 1
+    return dense.as_strided([dense.numel() // step], [step]).clone()
 
 
 def _require_close(actual: Tensor, expected: Tensor) -> None:

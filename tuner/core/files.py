@@ -1,6 +1,7 @@
 """The cache folder of a process that has no Settings, and files that processes share."""
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import BinaryIO
 import platformdirs
 
 FOLDER_VARIABLE = "CONVTUNE_CACHE_DIR"
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
@@ -34,6 +37,21 @@ def write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open_whole(path) as file:
         file.write(content)
+
+
+def write_checked(path: Path, code: bytes) -> None:
+    """With a digest at its end, for machine code: a loader crashes on a file that is cut short."""
+    write_whole(path, code + hashlib.sha256(code).digest())
+
+
+def read_checked(path: Path) -> bytes | None:
+    """None if it is missing, unreadable or damaged."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    code, digest = content[:-_DIGEST_BYTES], content[-_DIGEST_BYTES:]
+    return code if hashlib.sha256(code).digest() == digest else None
 
 
 @contextmanager

@@ -13,7 +13,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from convtune.tuner.core.errors import ConvtuneError
-from convtune.tuner.core.files import FOLDER_VARIABLE, cache_folder, locked, write_whole
+from convtune.tuner.core.files import (
+    FOLDER_VARIABLE,
+    cache_folder,
+    locked,
+    read_checked,
+    write_checked,
+    write_whole,
+)
 
 _FLAGS = ("-O2", "-shared", "-fPIC", "-fvisibility=hidden")
 
@@ -36,12 +43,12 @@ def load_native(
     digest = hashlib.sha256(recipe.encode()).hexdigest()[:24]
     library = cache_folder() / "native" / f"{source.stem}-{digest}.so"
     try:
-        if not library.exists():
+        if not read_checked(library):
             includes = {f"-I{header.parent}" for header in headers}
             _build_once(library, [str(source), *includes, *flags], on_build)
         return ctypes.CDLL(str(library))
     except OSError as error:
-        fix = f"remove any damaged file there, or set {FOLDER_VARIABLE} to a folder of your own"
+        fix = f"set {FOLDER_VARIABLE} to a folder of your own"
         raise NativeBuildError(f"{library.parent} cannot be used ({error}); {fix}") from None
 
 
@@ -50,9 +57,9 @@ def _build_once(library: Path, arguments: list[str], on_build: Callable[[], None
     began, log = time.time(), library.with_suffix(".log")
     library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(library.with_suffix(".lock")):
-        if not (library.exists() or (log.exists() and log.stat().st_mtime > began)):
+        if not (read_checked(library) or (log.exists() and log.stat().st_mtime > began)):
             _compile(library, log, arguments, on_build)
-    if not library.exists():
+    if not read_checked(library):
         fix = "install a newer g++, or name another compiler in CXX"
         raise NativeBuildError(f"it did not compile, as {log} shows; {fix}")
 
@@ -75,4 +82,4 @@ def _compile(library: Path, log: Path, arguments: list[str], on_build: Callable[
         if done.returncode:
             write_whole(log, done.stdout)
         else:
-            write_whole(library, made.read_bytes())
+            write_checked(library, made.read_bytes())

@@ -2,6 +2,7 @@
 // It knows no framework, and any thread may use it. native_hook.py mirrors the plain structures.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -28,7 +29,7 @@ enum class Direction : int32_t { kForward, kBackward, kOther };
 
 struct SiteSettings {
   Direction direction;
-  bool has_first_layer;
+  int64_t layer;                    // Lower for a layer whose forward call came earlier in the job.
   int64_t least_steps, least_span;  // It recurs once it has run in so many steps, so far apart.
   std::array<Winner, kParts> winners;
 };
@@ -154,6 +155,7 @@ class CallTable {
 
  private:
   static constexpr int64_t kMostCallsInAStep = 4096;
+  static constexpr int64_t kNoLayer = INT64_MAX;
 
   struct Site {
     SiteSettings settings;
@@ -163,6 +165,7 @@ class CallTable {
 
   struct Progress {
     int64_t steps = 0, calls_left = 0;
+    int64_t first_layer = kNoLayer, first_layer_in_use = kNoLayer;
     bool trains = false, after_backward = false, attention = false;
     std::deque<int64_t> recurring;
   };
@@ -173,14 +176,24 @@ class CallTable {
   }
 
   // A step begins at the first forward call after a backward pass. In a job with no backward
-  // passes, it begins whenever the first layer is used again.
+  // passes, it begins whenever the first layer is used again. If neither comes for too long, the
+  // job has turned to inference, or to another model: its first layer is the earliest still in use.
   bool advance(const SiteSettings& called, bool in_backward) {
     Progress& now = progress_;
     if (called.direction == Direction::kBackward) now.trains = now.after_backward = true;
     // Gradient checkpointing makes forward calls within a backward pass.
     if (called.direction != Direction::kForward || in_backward) return false;
     const bool overdue = --now.calls_left < 0;
-    if (!overdue && !now.after_backward && (now.trains || !called.has_first_layer)) return false;
+    if (now.calls_left < kMostCallsInAStep / 2) {
+      now.first_layer_in_use = std::min(now.first_layer_in_use, called.layer);
+    }
+    if (overdue) {
+      now.first_layer = now.first_layer_in_use;
+      now.trains = false;
+    } else if (!now.after_backward && (now.trains || called.layer != now.first_layer)) {
+      return false;
+    }
+    now.first_layer_in_use = kNoLayer;
     now.after_backward = false;
     now.calls_left = kMostCallsInAStep;
     ++now.steps;

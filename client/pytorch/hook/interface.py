@@ -37,7 +37,8 @@ Winners = Mapping[int, Winner]
 
 class SiteSettings(NamedTuple):
     direction: Direction
-    has_first_layer: bool
+    layer: int
+    """Lower for a layer whose forward call came earlier in the job."""
     least_steps: int
     least_span: int
     """It recurs once it has run in so many steps, so far apart. That asks for attention."""

@@ -43,7 +43,7 @@ class _CWinner(Structure):
 class _CSiteSettings(Structure):
     _fields_ = (
         ("direction", c_int32),
-        ("has_first_layer", c_bool),
+        ("layer", c_int64),
         ("least_steps", c_int64),
         ("least_span", c_int64),
         ("winners", _CWinner * _PARTS),

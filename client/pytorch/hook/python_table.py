@@ -12,6 +12,7 @@ from convtune.client.pytorch.calls import Direction
 from convtune.client.pytorch.hook.interface import Counts, SiteSettings
 
 _MOST_CALLS_IN_A_STEP = 4096
+_NO_LAYER = 2**63 - 1
 
 
 def in_backward() -> bool:
@@ -36,6 +37,7 @@ class PythonTable:
         self._recurring: deque[int] = deque()
         self._tallies: dict[int, list[tuple[int, list[int]]]] = {}
         self._steps = self._calls_left = 0
+        self._first_layer = self._first_layer_in_use = _NO_LAYER
         self._trains = self._after_backward = self._attention = False
 
     def publish(self, site: int, settings: SiteSettings) -> None:
@@ -102,8 +104,13 @@ class PythonTable:
         if called.direction is not Direction.FORWARD or in_backward():
             return False
         self._calls_left -= 1
-        again = called.has_first_layer and not self._trains
-        if began := self._calls_left < 0 or self._after_backward or again:
-            self._after_backward, self._calls_left = False, _MOST_CALLS_IN_A_STEP
-            self._steps += 1
-        return began
+        if self._calls_left < _MOST_CALLS_IN_A_STEP // 2:
+            self._first_layer_in_use = min(self._first_layer_in_use, called.layer)
+        if self._calls_left < 0:
+            self._first_layer, self._trains = self._first_layer_in_use, False
+        elif not self._after_backward and (self._trains or called.layer != self._first_layer):
+            return False
+        self._first_layer_in_use = _NO_LAYER
+        self._after_backward, self._calls_left = False, _MOST_CALLS_IN_A_STEP
+        self._steps += 1
+        return True

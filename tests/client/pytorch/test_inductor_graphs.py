@@ -2,15 +2,25 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch._inductor import cudagraph_trees as trees
 
 import convtune
-from convtune.client.pytorch.inductor_graphs import inductor_graphs
+from convtune.client.pytorch.inductor_graphs import RecordingSchedule, inductor_graphs
 from tests.app.helpers import eventually
-from tests.client.helpers import assert_same, small_net, step, tuned_calls, warnings_in, write_plans
+from tests.client.helpers import (
+    assert_same,
+    running,
+    small_net,
+    step,
+    tuned_calls,
+    warnings_in,
+    write_plans,
+)
 from tests.client.pytorch.conftest import Node
 
 
@@ -75,10 +85,38 @@ def test_a_replay_counts_only_its_own_threads_calls(job, graphed):
     assert [row.calls for row in convtune.report().passes if len(row.problem.input) == 3] == [2]
 
 
-def test_an_untested_pytorch_gets_one_warning(job, monkeypatch, caplog):
-    monkeypatch.setattr(inductor_graphs, "_is_tested", False)
+def test_a_winner_that_runs_from_its_first_call_outdates_no_graph(tmp_path, graphed, hook_kind):
+    layers = [partial(torch.conv1d, torch.ones(1, 2, n), torch.ones(2, 2, 3)) for n in (4, 5, 6)]
+    plans = write_plans(tmp_path / "plans.jsonl", lambda: [layer() for layer in layers])
+    convtune.enable(plans=plans, force=True)
+    replays = []
+    for layer in layers:
+        replays.append(graphed(layer))
+        for replay in replays * 4:
+            replay()
+    assert (Node.recordings, running()) == (3, [True] * 3)
+
+
+def test_graphs_follow_the_winners_once_a_minute_while_tuning_and_once_at_its_end(monkeypatch):
+    graphs, clock = Mock(are_in_use=True), Mock()
+    monkeypatch.setattr("convtune.client.pytorch.inductor_graphs.inductor_graphs", graphs)
+    monkeypatch.setattr("convtune.client.pytorch.inductor_graphs.time", clock)
+    schedule, behind = RecordingSchedule(), []
+    moments = [(1, 1, True), (2, 2, True), (3, 2, False), (4, 3, False), (63, 3, False)]
+    for clock.monotonic.return_value, revision, tuning in moments:
+        behind.append(schedule.follow_if_due(revision, tuning=tuning))
+    assert (behind, graphs.outdate.call_count) == ([False, True, False, True, False], 3)
+
+
+@pytest.mark.parametrize("eager_steps", [0, 9])
+def test_an_untested_pytorch_gets_one_warning(job, tmp_path, monkeypatch, caplog, eager_steps):
+    monkeypatch.setattr(inductor_graphs, "is_tested", False)
+    convtune.enable(plans=tmp_path / "plans.jsonl")
+    for _ in range(eager_steps):
+        job()
+    assert warnings_in(caplog) == []
     monkeypatch.setitem(trees.local.tree_manager_containers, 0, object())
-    job()
+    job(), job()
     (warning,) = warnings_in(caplog)
     assert "keep what they recorded" in warning
 

@@ -13,6 +13,11 @@ from convtune.tuner.runtime.native import NativeBuildError, load_native
 from tests.app.helpers import CONVTUNE
 
 ROOT = Path(__file__).parents[3]
+ANSWER = """if True:
+    import pathlib, sys
+    from convtune.tuner.runtime.native import load_native
+    print(load_native(pathlib.Path(sys.argv[1]), [], ["-DN=7"]).answer())
+"""
 
 
 @pytest.fixture
@@ -32,6 +37,14 @@ def test_of_those_that_start_together_one_compiles(source):
         ]
     assert ([load.result().answer() for load in loads], builds) == ([7] * 4, [1])
     assert load_native(source, [], ["-DN=8"]).answer() == 8
+
+
+def test_a_library_that_is_cut_short_is_compiled_again(source):
+    load = [sys.executable, "-c", ANSWER, source]
+    subprocess.check_output(load)
+    (library,) = source.parent.rglob("*.so")
+    library.write_bytes(library.read_bytes()[:5000])
+    assert subprocess.check_output(load) == b"7\n"
 
 
 def test_a_failed_compile_names_its_log_and_is_tried_again_later(source):
@@ -89,14 +102,16 @@ def test_the_sanitizers_find_nothing(sanitizers, runtime, options):
     }
     # The sanitizer's runtime must be loaded first, and the compiler must run without it.
     environ["CXX"] = "env -u LD_PRELOAD g++"
-    environ["LD_PRELOAD"] = f"{library(f'lib{runtime}.so')} {library('libstdc++.so')}"
+    preload = f"{library(f'lib{runtime}.so')} {library('libstdc++.so')}"
     # The thread sanitizer cannot place its shadow memory under every kernel's randomisation.
-    command = ["setarch", "-R", sys.executable, "-m", "tests.client.pytorch.stress"]
-    preloaded = [*command[:2], "env", f"LD_PRELOAD={environ.pop('LD_PRELOAD')}", *command[2:]]
-    done = subprocess.run(
-        preloaded, cwd=ROOT, env=environ, capture_output=True, text=True, check=False
-    )
-    assert (done.returncode, done.stdout) == (0, "native\n"), done.stderr[-6000:]
+    python = ["setarch", "-R", "env", f"LD_PRELOAD={preload}", sys.executable, "-m"]
+    # A job on the CPU has only host steps, so the executor's tests stand in for a GPU's.
+    executor = "pytest -qs -p no:cacheprovider -k compiled tests/tuner/runtime/test_executor.py"
+    for command, says in ("tests.client.pytorch.stress", "native\n"), (executor, " passed"):
+        done = subprocess.run(
+            [*python, *command.split()], cwd=ROOT, env=environ, capture_output=True, text=True
+        )
+        assert (done.returncode, says in done.stdout) == (0, True), done.stderr[-6000:]
 
 
 def test_a_new_call_in_an_exit_handler_runs(tmp_path):

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from convtune.tuner.core.files import cache_folder, write_whole
+from convtune.tuner.core.files import cache_folder, read_checked, write_checked
 
-_DIGEST_BYTES = hashlib.sha256().digest_size
 _MOST_BYTES = 256 * 2**20
 
 
@@ -23,20 +22,14 @@ class CubinCache:
     def read(self, recipe: str) -> bytes | None:
         """`recipe` is all that went into the compile."""
         path = self._path(recipe)
-        try:
-            content = path.read_bytes()
-        except OSError:
-            return None
         with suppress(OSError):
             os.utime(path)
-        digest, cubin = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-        # The driver does not check a cubin's length, and crashes on a cut one.
-        return cubin if hashlib.sha256(cubin).digest() == digest else None
+        return read_checked(path)
 
     def write(self, recipe: str, cubin: bytes) -> None:
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_whole(self._path(recipe), hashlib.sha256(cubin).digest() + cubin)
+            write_checked(self._path(recipe), cubin)
 
     def trim(self, most_bytes: int = _MOST_BYTES) -> None:
         """Delete the least recently used, most of which lost their search."""

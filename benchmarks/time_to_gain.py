@@ -66,7 +66,9 @@ def estimate(_: FreshProcesses, job: list[str], environ: Environ) -> dict[str, s
         command = [*launcher, sys.executable, "-m", _WORKER, *job]
         return subprocess.check_output(command, env={**os.environ, **environ}, text=True)
 
-    forecast = _FORECAST.search(output_of(*_CONVTUNE, "estimate", "--"))
+    said = output_of(*_CONVTUNE, "estimate", "--")
+    print(said, file=sys.stderr)
+    forecast = _FORECAST.search(said)
     assert forecast is not None
     forecast_ms = float(forecast[1]), float(forecast[2])
     long_ms = float(output_of()), float(output_of(*_CONVTUNE, "run", "--wait", "--"))

@@ -435,6 +435,9 @@ def test_a_subclass_that_only_wraps_functions_keeps_its_type(compare, device):
 
 def test_threads_infer_at_once_each_on_its_own_stream(compare, device):
     net, x = full_net(device)
+    if device == "cuda":
+        # No other stream waits for the default one, which may still be filling x.
+        torch.cuda.synchronize()
 
     def infer(scale):
         stream = torch.cuda.Stream() if device == "cuda" else None

@@ -1,5 +1,6 @@
 """GET /v1/export and POST /v1/import."""
 
+import io
 import threading
 from itertools import chain
 from typing import Annotated
@@ -48,7 +49,7 @@ def router(service: Service) -> APIRouter:
     )
     async def import_runs(request: Request) -> ImportReport:
         """Check a whole export, and add its runs, pins and bans. Stored runs are skipped."""
-        data = await request.body()
+        data = await _body_of(request)
         # Checking takes a core and several times the file's size, on a node that has other work.
         if not importing.acquire(blocking=False):
             raise ApiError(429, "import", "another is being applied", {"Retry-After": "5"})
@@ -60,3 +61,11 @@ def router(service: Service) -> APIRouter:
             importing.release()
 
     return routes
+
+
+async def _body_of(request: Request) -> bytes:
+    """`request.body()` would hold it twice, in pieces and whole."""
+    body = io.BytesIO()
+    async for piece in request.stream():
+        body.write(piece)
+    return body.getvalue()

@@ -37,6 +37,7 @@ def csv_chunks(batches: Iterable[Iterable[RunSummary]]) -> Iterator[str]:
 
 
 def _cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
     return _FORMULA_START.sub(r"\1'", value) if isinstance(value, str) else value
 
 

@@ -10,6 +10,7 @@ from convtune.tuner.search.trials import Trials
 
 _WORTHWHILE_FACTOR = 2.0
 _WORTH_COMPILING_FACTOR = 1.02
+# Each further turn of an engine counts as this much slower, so that others get theirs.
 _REVISIT_PENALTY = 0.1
 _GAIN_FACTOR = 1.02
 

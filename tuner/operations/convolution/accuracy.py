@@ -45,7 +45,11 @@ def _spread(geometry: Dimensions) -> float:
 
 
 def tolerance(geometry: Dimensions) -> Tolerance:
-    """The bound for data scaled by `input_scales`, where a lost product is far larger."""
+    """The bound for data scaled by `input_scales`, where a lost product is far larger.
+
+    Losing one of H rows of every image moves a filter gradient by about 1 / sqrt(H), which
+    bfloat16's bound catches until H nears 10,000.
+    """
     accumulator = ROUNDOFF[DType.FLOAT64 if geometry.dtype is DType.FLOAT64 else DType.FLOAT32]
     summing = _TRANSFORM_LOSS + LOSS_PER_ROOT_TERM * math.sqrt(reduction_length(geometry))
     # TF32 rounds both factors of every product; the other types round only the result.

@@ -44,10 +44,20 @@ def test_a_search_matches_whole_numbers_with_their_settings(store, found):
     [
         {"op": "lrn", "input": [1, 4, 8, 8], "alpha": 1e-05},
         {"op": "pool", "input": [1, 4, 8, 8], "pooling": "max", "window": 3, "stride": 2},
+        {"op": "lrn", "input": [1, 8, 8, 8], "wrap_around": True, "segment_size": 4},
+        {"op": "pool", "input": [1, 4, 8, 8], "pooling": "max", "window": 2, "indices": True},
+        {
+            **{"op": "pool", "input": [1, 4, 8, 8], "pooling": "average", "window": 3},
+            **{"padding": 1, "count_include_pad": False, "dtype": "bf16"},
+        },
+        {"op": "bias_add", "input": [1, 4, 8, 8], "layout": "nhwc"},
+        {"op": "bias_grad", "input": [1, 4, 8, 8]},
+        layer(1, bias=True, activation="relu", groups=1, dilation=2),
         layer(1, stride=2, transposed=True, output_padding=1, bias=True, tf32=False),
     ],
 )
-def test_a_problem_is_found_by_its_own_text(store, found, problem):
-    pass_ = "backward_data"
-    run_id = add(store, "a", problem=problem, pass_=pass_ if type(problem) is dict else "forward")
-    assert found(store.history.summary(run_id).shape) == "a"
+def test_a_problem_is_found_by_its_own_text_with_spaces_or_without(store, found, problem):
+    op = problem["op"] if type(problem) is dict else "conv"
+    pass_ = "backward_data" if op == "pool" else "forward"
+    shape = store.history.summary(add(store, "a", problem=problem, pass_=pass_)).shape
+    assert found(shape) == found(shape.replace(" ", "")) == "a"

@@ -205,11 +205,11 @@ class History:
         found = sa.select(sa.func.min(column).label("value")).cte(recursive=True)
         following = sa.select(sa.func.min(column)).where(column > found.c.value).scalar_subquery()
         found = found.union_all(sa.select(following).where(found.c.value.is_not(None)))
-        return self._scalars(sa.select(found).where(found.c.value.is_not(None)))
+        return self._texts(sa.select(found).where(found.c.value.is_not(None)))
 
     def newest_labels(self, limit: int) -> list[str]:
         labelled = sa.select(runs.c.label).where(runs.c.label != "").order_by(runs.c.id.desc())
-        return list(dict.fromkeys(self._scalars(labelled.limit(_RECENT_RUNS))))[:limit]
+        return list(dict.fromkeys(self._texts(labelled.limit(_RECENT_RUNS))))[:limit]
 
     def summary(self, run_id: int) -> RunSummary | None:
         return self.summaries([run_id]).get(run_id)
@@ -239,6 +239,10 @@ class History:
         found = self._scalars(ids.offset(offset).limit(limit + 1))
         items = list(self.summaries(found[:limit]).values())
         return RunPage(items=items, next_offset=offset + limit if len(found) > limit else None)
+
+    def _texts(self, query: sa.Executable) -> list[str]:
+        # SQLite lets a damaged value be bytes.
+        return [value for value in self._scalars(query) if isinstance(value, str)]
 
     def _scalars(self, query: sa.Executable) -> list[Any]:
         with self._database.read() as connection:

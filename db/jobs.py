@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from convtune.db.database import Database
 from convtune.db.errors import QueueFullError
 from convtune.db.packing import PackedRun
-from convtune.db.runs import insert_run
+from convtune.db.runs import current_heads, insert_run, withdraw
 from convtune.db.tables import JOB_IS_ACTIVE, current_runs, jobs, runs
 from convtune.tuner.core.effort import Effort
 from convtune.tuner.core.environment import Device
@@ -76,10 +76,6 @@ _LENGTH = sa.select(sa.func.count()).where(JOB_IS_ACTIVE, _IN_ENVIRONMENT)
 _ACTIVE_OF_KEY = sa.select(jobs).where(
     JOB_IS_ACTIVE, _IN_ENVIRONMENT, jobs.c.problem_key == sa.bindparam("problem_key")
 )
-_CURRENT_OF_KEY = sa.select(current_runs.c.run_id).where(
-    current_runs.c.environment_id == sa.bindparam("environment_id"),
-    current_runs.c.problem_key == sa.bindparam("problem_key"),
-)
 _THE_JOB = jobs.c.id == sa.bindparam("job")
 _STILL_HELD = jobs.c.lease == sa.bindparam("held")
 _CHANGE = jobs.update().where(_THE_JOB)
@@ -87,7 +83,7 @@ _CHANGE_HELD = _CHANGE.where(_STILL_HELD)
 _CLAIM = _CHANGE.values(attempts=jobs.c.attempts + 1).returning(jobs)
 _WANTED_EFFORT = sa.select(jobs.c.effort).where(_THE_JOB, _STILL_HELD)
 _TO_REMEASURE = (
-    sa.select(*runs.c["environment_id", "problem_key", "pass", "problem", "effort", "label"])
+    sa.select(*runs.c["id", "environment_id", "problem_key", "pass", "problem", "effort", "label"])
     .join_from(current_runs, runs)
     .where(
         sa.text("current_runs.contended"),
@@ -179,8 +175,8 @@ class Jobs:
             for problem_key, (owner, own) in shares.items():
                 key = {**where, "problem_key": problem_key}
                 if seen_runs is not None:
-                    current = connection.scalars(_CURRENT_OF_KEY, key)
-                    if set(current) - set(seen_runs):
+                    current = current_heads(connection, environment_id, problem_key)
+                    if any(head.id not in seen_runs for head in current):
                         return None
                 rows = connection.execute(_ACTIVE_OF_KEY, key).mappings()
                 active |= {job.pass_: job for job in map(_job, rows) if job.pass_ in own}
@@ -210,9 +206,16 @@ class Jobs:
             if connection.execute(_TO_REMEASURE, asking).first() is None:
                 return False
         with self._database.write(durable=False) as connection:
-            if run := connection.execute(_TO_REMEASURE, asking).mappings().first():
-                _insert(connection, {**run, "idle_only": True})
-            return run is not None
+            while run := connection.execute(_TO_REMEASURE, asking).mappings().first():
+                job = {name: value for name, value in run.items() if name != "id"}
+                try:
+                    # Read back, as a job copied from a damaged run would stop the queue.
+                    with connection.begin_nested():
+                        read_jobs(connection, [_insert(connection, job | {"idle_only": True})])
+                    return True
+                except ValueError:
+                    withdraw(connection, run["id"])
+            return False
 
     def explain_wait(self, environment_id: str, cause: str) -> None:
         """Give the environment's queued jobs a cause, where they have none."""

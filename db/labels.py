@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from convtune.db.database import Database
-from convtune.db.tables import labels, runs
+from convtune.db.tables import labels, measured, runs
 
 _KEY = ("environment_id", "problem_key", "pass")
 
@@ -78,8 +78,12 @@ def labelled_passes(database: Database, label: str) -> list[LabelledPass]:
     calls = sa.func.coalesce(sa.func.sum(requests.c.calls), 1).label("calls")
     keys = sa.select(*requests.c[_KEY], calls).group_by(*requests.c[_KEY]).subquery()
     query = sa.select(
-        *keys.c["environment_id", "calls"],
-        *runs.c["id", "winner_us", "speedup_vs_best_cudnn", "speedup_vs_heuristic"],
+        keys.c.environment_id,
+        keys.c.calls,
+        runs.c.id,
+        measured("winner_us"),
+        measured("speedup_vs_best_cudnn"),
+        measured("speedup_vs_heuristic"),
     ).outerjoin_from(keys, runs, _represents(runs, keys))
     with database.read() as connection:
         return [LabelledPass(*row) for row in connection.execute(query)]

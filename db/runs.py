@@ -61,7 +61,7 @@ _DELETE_CURRENT = current_runs.delete().where(current_runs.c.run_id == sa.bindpa
 _DEMOTE = runs.update().where(runs.c.id == sa.bindparam("run")).values(representative=False)
 _KEY = ("problem_key", "environment_id", "pass")
 _CURRENT_OF_KEY = (
-    sa.select(*runs.c["id", "effort", "contended", "started_at", "representative"])
+    sa.select(*runs.c["id", "pass", "effort", "contended", "started_at", "representative"])
     .join_from(current_runs, runs)
     .where(*(current_runs.c[name] == sa.bindparam(name) for name in _KEY))
 )
@@ -93,9 +93,8 @@ class Runs:
 
     def current(self, environment_id: str, problem_key: str) -> list[RunHead]:
         """For each pass, the newest run of each effort, clean and contended."""
-        key = {"environment_id": environment_id, "problem_key": problem_key}
         with self._database.read() as connection:
-            return _heads(connection.execute(_CURRENT_HEADS, key))
+            return current_heads(connection, environment_id, problem_key)
 
     def heads(self, run_ids: Sequence[int]) -> list[RunHead]:
         with self._database.read() as connection:
@@ -124,6 +123,13 @@ class Runs:
             return [Addition(*row) for row in connection.execute(query)]
 
 
+def current_heads(
+    connection: sa.Connection, environment_id: str, problem_key: str
+) -> list[RunHead]:
+    key = {"environment_id": environment_id, "problem_key": problem_key}
+    return _heads(connection.execute(_CURRENT_HEADS, key))
+
+
 def insert_run(connection: sa.Connection, packed: PackedRun) -> tuple[int, bool]:
     """Within a write transaction: the run's id, and whether it is new."""
     summary, environment = packed.summary, packed.environment
@@ -134,7 +140,12 @@ def insert_run(connection: sa.Connection, packed: PackedRun) -> tuple[int, bool]
         row = environment.model_dump(mode="json", include=set(environments.c.keys()))
         connection.execute(environments.insert(), row)
     key = {name: summary[name] for name in _KEY}
-    others = connection.execute(_CURRENT_OF_KEY, key).mappings().all()
+    others = []
+    for other in connection.execute(_CURRENT_OF_KEY, key).mappings().all():
+        if _is_sound(other):
+            others.append(other)
+        else:
+            withdraw(connection, other["id"])
     before = next((other for other in others if other["representative"]), None)
     representative = before is None or _preference(summary) >= _preference(before)
     if before and representative:
@@ -155,14 +166,20 @@ def insert_run(connection: sa.Connection, packed: PackedRun) -> tuple[int, bool]
     return run_id, True
 
 
+def withdraw(connection: sa.Connection, run_id: int) -> None:
+    """Within a write transaction: keep a damaged run from answering or being counted."""
+    connection.execute(_DELETE_CURRENT, {"id": run_id})
+    connection.execute(_DEMOTE, {"run": run_id})
+
+
 def _rank_again(connection: sa.Connection, key: Mapping[str, str]) -> None:
     """Choose a key's current and representative runs afresh, from all that it has."""
     newest_first = (
-        sa.select(*runs.c["id", "effort", "contended", "started_at"])
+        sa.select(*runs.c["id", "pass", "effort", "contended", "started_at"])
         .filter_by(**key)
         .order_by(runs.c.started_at.desc(), runs.c.id.desc())
     )
-    every = connection.execute(newest_first).mappings().all()
+    every = list(filter(_is_sound, connection.execute(newest_first).mappings()))
     current = [r for r in every if not any(_supersedes(o, r) for o in every if o is not r)]
     connection.execute(current_runs.delete().filter_by(**key))
     for run in current:
@@ -187,7 +204,16 @@ def _supersedes(run: Mapping[Any, Any], other: Mapping[Any, Any]) -> bool:
     return bool(other["contended"]) and gain >= 0
 
 
-def _heads(rows: Iterable[Sequence[Any]]) -> list[RunHead]:
-    return [
-        RunHead(run_id, Pass(pass_), Effort(effort), *rest) for run_id, pass_, effort, *rest in rows
-    ]
+def _is_sound(run: Mapping[Any, Any]) -> bool:
+    """A run that cannot be ranked among its key's counts as absent."""
+    known = run["pass"] in set(Pass) and run["effort"] in set(Effort)
+    return known and run["started_at"] is not None
+
+
+def _heads(found: sa.CursorResult[Any]) -> list[RunHead]:
+    return [_head(*row.values()) for row in found.mappings() if _is_sound(row)]
+
+
+def _head(*values: Any) -> RunHead:
+    run_id, pass_, effort, *rest = values
+    return RunHead(run_id, Pass(pass_), Effort(effort), *rest)

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
@@ -115,3 +116,5 @@ def _mount_table() -> str:
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA foreign_keys=ON")
+    # One damaged text would otherwise fail the whole query that reads it.
+    connection.text_factory = partial(str, encoding="utf-8", errors="replace")

@@ -1,5 +1,6 @@
 """The present schema. A change here needs a migration, and a test compares the two."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -8,7 +9,10 @@ metadata = sa.MetaData()
 
 
 class UtcDateTime(sa.TypeDecorator[datetime]):
-    """SQLite drops a time's zone, so every time goes in and comes out as UTC."""
+    """SQLite drops a time's zone, so every time goes in and comes out as UTC.
+
+    It also holds whatever is put there. What is no time comes out as None.
+    """
 
     impl = sa.DateTime(timezone=True)
     cache_ok = True
@@ -16,8 +20,18 @@ class UtcDateTime(sa.TypeDecorator[datetime]):
     def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.astimezone(UTC)
 
-    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+    def result_processor(
+        self, dialect: sa.Dialect, coltype: object
+    ) -> Callable[[object], datetime | None]:
+        return _read_time
+
+
+def _read_time(stored: object) -> datetime | None:
+    try:
+        time = stored if isinstance(stored, datetime) else datetime.fromisoformat(str(stored))
+    except ValueError:
+        return None
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 # SQLite numbers rows only in a column of exactly this type, which there has 64 bits.
@@ -104,6 +118,12 @@ runs = sa.Table(
 One run of each key is `representative`: a clean one before a contended one, then one of at least
 standard effort, then the newest. It is always among `current_runs`, and so is never pruned.
 """
+
+
+def measured(name: str) -> sa.ColumnElement[float]:
+    """A run's time or speed-up, or NULL where damage has left SQLite with text in its place."""
+    return sa.func.nullif(sa.cast(runs.c[name], sa.Double), 0, type_=sa.Double)
+
 
 run_documents = sa.Table(
     "run_documents",

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from convtune.db.database import Database
-from convtune.db.tables import runs
+from convtune.db.tables import measured, runs
 
 _SPEEDUPS = ("speedup_vs_best_cudnn", "speedup_vs_heuristic")
 # Speed-ups are stored to three places, and one that rounded to 0 has no logarithm.
@@ -69,7 +69,7 @@ def environment_totals(
         *(sa.func.sum(runs.c[name]).label(name) for name in _COUNTS),
     ]
     for name in _SPEEDUPS:
-        speedup = runs.c[name]
+        speedup = measured(name)
         figures += [
             sa.func.sum(sa.func.ln(speedup)).filter(speedup > 0).label(f"{name}_log"),
             sa.func.max(speedup).label(f"{name}_max"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from convtune.app.service.damage_line import DamageLine
 from convtune.app.terminal import printable
@@ -49,12 +49,10 @@ def export_lines(store: Store, wanted: ExportQuery) -> Iterator[str]:
             yield BanLine(pattern=ban.pattern).model_dump_json() + "\n"
     for run_id, label in labelled_ids(store.database, wanted):
         try:
-            run = store.runs.whole(run_id)
-        except (DamagedRunError, CorruptionError):
+            if run := store.runs.whole(run_id):  # It may have been pruned since it was listed.
+                yield export_line(run, label, pins.get(run_id))
+        except (DamagedRunError, CorruptionError, ValidationError):
             yield DamageLine(run_id=run_id).model_dump_json() + "\n"
-            continue
-        if run:  # It may have been pruned since it was listed.
-            yield export_line(run, label, pins.get(run_id))
 
 
 def export_line(run: Run, label: str | None, pin: str | None = None) -> str:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
+from convtune.db import tables
 from convtune.db.errors import QueueFullError, StoreError
 from convtune.db.packing import pack
 from convtune.db.tables import jobs
@@ -126,6 +127,18 @@ def test_measuring_again_needs_an_idle_device_and_comes_last(store, cpu_device):
     assert (again.idle_only, again.effort) == (True, Effort.STANDARD)
     store.jobs.fail(again, "broken")
     assert not store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+
+
+@pytest.mark.parametrize("column", ["pass", "effort", "problem"])
+def test_a_damaged_contended_run_is_passed_over(store, cpu_device, column):
+    damaged, _ = store.runs.add(
+        pack(make_run(contended=True, pass_=pass_)) for pass_ in ("forward", "backward_data")
+    )
+    with store.database.write() as connection:
+        connection.execute(tables.runs.update().filter_by(id=damaged).values({column: "junk"}))
+    assert store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    assert not store.jobs.enqueue_remeasurement(CPU_ENVIRONMENT.id)
+    assert store.jobs.claim(cpu_device, LONG, idle=True).pass_ is Pass.BACKWARD_DATA
 
 
 def test_a_request_that_joins_a_remeasurement_need_not_wait_for_idleness(store, cpu_device):

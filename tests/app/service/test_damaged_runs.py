@@ -62,3 +62,26 @@ def test_a_damaged_row_of_the_history_costs_only_itself(client, store, caplog):
         assert client.get(page).status_code == 200, page
     assert f"run {damaged} is left out" in caplog.text
     assert forward(client, input=[2, 4, 8, 8])["best"]
+
+
+@pytest.mark.parametrize("junk", ["'junk'", "cast(x'ff80' as text)", "x'ff80'", "'\x01'"])
+def test_junk_in_any_column_of_a_run_costs_only_that_run(serve, store, tuner, junk):
+    # The ids are foreign keys, which SQLite itself guards.
+    columns = [c.name for c in tables.runs.c if c.name not in ("id", "environment_id")]
+    layers = {name: {"input": [batch, 4, 8, 8]} for batch, name in enumerate(columns, 2)}
+    client = serve(tuner)
+    sound = forward(client, label="net")["run_id"]
+    ids = {name: forward(client, label="net", **layer)["run_id"] for name, layer in layers.items()}
+    with store.database.write() as connection:
+        for name, run_id in ids.items():
+            connection.exec_driver_sql(f'UPDATE runs SET "{name}" = {junk} WHERE id = {run_id}')
+    client = serve(tuner)
+    lines = [json.loads(line) for line in client.get("/v1/export").text.splitlines()]
+    assert len(lines) == 1 + len(columns)
+    assert {line["run_id"] for line in lines if "run" not in line} <= {ids["label"]}
+    assert sound in [run["id"] for run in client.get("/v1/runs").json()["items"]]
+    pages = ["/", "/history", "/history.csv", "/layers?label=net", "/jobs", f"/runs/{sound}"]
+    assert {page: client.get(page).status_code for page in pages} == dict.fromkeys(pages, 200)
+    for name, layer in layers.items():
+        assert forward(client, **layer)["best"], name
+        assert forward(client, mode="force", **layer)["run_id"] != ids[name]

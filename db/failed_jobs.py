@@ -9,7 +9,7 @@ from convtune.db.tables import jobs, runs
 _KEY = ("environment_id", "problem_key", "pass")
 
 
-def failed_job_ids(database: Database, limit: int) -> list[int]:
+def failed_job_ids(database: Database) -> list[int]:
     """The last failure of each key, the newest first."""
     later = jobs.alias("later")
     # By way of the runs, which are indexed by key where ended jobs are not.
@@ -24,7 +24,6 @@ def failed_job_ids(database: Database, limit: int) -> list[int]:
         .where(jobs.c.state == JobState.FAILED.value, ~tuned_since)
         .group_by(*jobs.c[_KEY])
         .order_by(last.desc())
-        .limit(limit)
     )
     with database.read() as connection:
         return list(connection.scalars(query))

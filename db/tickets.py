@@ -38,6 +38,7 @@ class Ticket(Record):
     """A pass without a job is answered from the store."""
     label: str | None = None
     calls: float | None = None
+    forced: bool = False
     id: str = Field(default="", exclude=True)
     """Given when it is stored. Identical requests in flight get the same one."""
     cancelled: bool = Field(default=False, exclude=True)

@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode
@@ -27,6 +27,7 @@ class TuneForm:
     op: str
     values: dict[str, str]
     passes: list[str]
+    """Those that are ticked, under this tab or another."""
     errors: dict[str, str] = field(default_factory=dict)
     """By field; the key of one that belongs to no field is empty."""
 
@@ -42,6 +43,16 @@ class TuneForm:
     @property
     def possible_passes(self) -> tuple[Pass, ...]:
         return OPERATIONS[self.op].problem.passes
+
+    @property
+    def offered_passes(self) -> tuple[Pass, ...]:
+        """An operation with one pass leaves nothing to choose."""
+        return self.possible_passes if len(self.possible_passes) > 1 else ()
+
+    @property
+    def other_operations_passes(self) -> list[Pass]:
+        """Ticked under another tab, and kept for a return to it."""
+        return [each for each in Pass if each in self.passes and each not in self.offered_passes]
 
     @property
     def other_operations_values(self) -> dict[str, str]:
@@ -70,10 +81,12 @@ class TuneForm:
 
     @classmethod
     def repeating(
-        cls, problem: Problem, passes: Iterable[Pass], effort: Effort, label: str | None
+        cls, problem: Problem, passes: Collection[Pass], effort: Effort, label: str | None
     ) -> Self:
         values = {name: written(value) for name, value in problem}
-        return cls(problem.op, values | {"effort": effort, "label": label or ""}, list(passes))
+        form = cls(problem.op, values | {"effort": effort, "label": label or ""}, [])
+        form.passes = [each for each in Pass if each in passes or each not in form.offered_passes]
+        return form
 
     def address(self) -> str:
         """Of this form, filled in."""
@@ -87,9 +100,7 @@ class TuneForm:
         # A browser leaves out a box that is not ticked, and its default must not come back.
         unticked = {each.name: _OFF for each in self.fields if each.is_switch}
         other.values |= unticked | self.values
-        unwanted = set(self.possible_passes) - set(self.passes)
-        if not unwanted.issuperset(other.possible_passes):
-            other.passes = [pass_ for pass_ in other.passes if pass_ not in unwanted]
+        other.passes = self.passes
         return other
 
     def parse(self) -> ParsedRequest | None:
@@ -100,12 +111,14 @@ class TuneForm:
                 fields |= self._read(each)
             except InvalidInputError as error:
                 self.blame(each.name, error.cause)
-        if not self.passes:
+        passes = [each for each in self.passes if each not in self.other_operations_passes]
+        if self.offered_passes and not passes:
             self.blame("passes", "choose at least one")
         if self.errors:
             return None
         mode = Mode.FORCE if "force" in self.values else Mode.AUTO
-        fields |= {"op": self.op, "passes": self.passes, "mode": mode, "wait_s": 0}
+        fields |= {"op": self.op, "passes": passes or self.possible_passes}
+        fields |= {"mode": mode, "wait_s": 0}
         try:
             return parse_request(json.dumps(fields).encode())
         except InvalidInputError as error:

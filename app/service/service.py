@@ -174,6 +174,7 @@ class Service:
             jobs=jobs,
             label=label,
             calls=parsed.request.calls,
+            forced=parsed.request.mode is Mode.FORCE,
         )
         return self.store.tickets.add(ticket)
 

@@ -24,7 +24,7 @@ def router(site: Website) -> APIRouter:
 
     @routes.get("/")
     def overview(request: Request) -> Response:
-        live = {**queue_head(site), "failures": recent_failures(site)}
+        live = queue_head(site) | recent_failures(site)
         known = site.history.environments()
         if not known:
             return site.render("welcome.html", **live)

@@ -67,7 +67,10 @@ def _form_of_job(site: Website, job_id: str) -> TuneForm:
     ticket = site.service.store.tickets.get(_plausible(job_id))
     if ticket is None:
         raise no_such_job(job_id)
-    return TuneForm.repeating(ticket.problem, ticket.passes, ticket.effort, ticket.label)
+    form = TuneForm.repeating(ticket.problem, ticket.passes, ticket.effort, ticket.label)
+    if ticket.forced:
+        form.values["force"] = "on"
+    return form
 
 
 def _plausible(job_id: str) -> str:

@@ -113,10 +113,10 @@ def cudnn_tie(run: Run, best_cudnn: ProfileResult | None) -> str:
 
 
 def _advantage(chosen: ProfileResult, other: ProfileResult) -> str:
-    if (chosen.workspace_bytes or 0) >= (other.workspace_bytes or 0):
+    saved = (other.workspace_bytes or 0) - (chosen.workspace_bytes or 0)
+    if saved <= 0:
         return "takes the host less time to launch than a classic call"
-    sizes = f"{size(chosen.workspace_bytes)} against {size(other.workspace_bytes)}"
-    return f"needs less workspace: {sizes}"
+    return f"needs {size(saved)} less workspace"
 
 
 def _drawback(other: ProfileResult, chosen: ProfileResult) -> str:

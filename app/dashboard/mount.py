@@ -31,6 +31,7 @@ def add_dashboard(app: FastAPI, service: Service) -> None:
     app.mount("/static", StaticFiles(directory=STATIC))
 
     @app.exception_handler(404)
+    @app.exception_handler(405)
     async def no_page(request: Request, error: HTTPException) -> Response:
         path = request.scope["path"]
         if path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):

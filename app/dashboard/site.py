@@ -9,10 +9,12 @@ from urllib.parse import urlencode
 
 import jinja2
 from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
 from convtune.app.dashboard import wording
+from convtune.app.http.failures import parameter_fault
 from convtune.app.service.comparison import find_environment
 from convtune.app.service.errors import ApiError, fault_of
 from convtune.app.service.service import Service
@@ -59,6 +61,9 @@ class Website:
                 async def handle_or_explain(request: Request) -> Response:
                     try:
                         return await handle(request)
+                    except RequestValidationError as error:
+                        fault = parameter_fault(error)
+                        return render("error.html", fault.status, fault=fault)
                     except ConvtuneError as error:
                         fault = fault_of(error)
                         page = render("error.html", fault.status, fault=fault)

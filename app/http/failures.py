@@ -18,6 +18,13 @@ def error_response(fault: Fault, headers: Mapping[str, str] | None = None) -> Re
     return Response(body, fault.status, headers, "application/json")
 
 
+def parameter_fault(error: RequestValidationError) -> Fault:
+    first = error.errors()[0].copy()
+    # The location starts with `query` or `path`, which the caller did not write.
+    first["loc"] = first["loc"][1:]
+    return fault_of(explain(first, "query"))
+
+
 def handle_failures(app: FastAPI) -> None:
     @app.exception_handler(ConvtuneError)
     async def refused(_: Request, error: ConvtuneError) -> Response:
@@ -26,10 +33,7 @@ def handle_failures(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
-        first = error.errors()[0].copy()
-        # The location starts with `query` or `path`, which the caller did not write.
-        first["loc"] = first["loc"][1:]
-        return error_response(fault_of(explain(first, "query")))
+        return error_response(parameter_fault(error))
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:

@@ -72,7 +72,7 @@ def test_a_run_explains_its_winner_and_the_rest(client, store):
     skipped = ProfileResult.rejected(winograd, Status.SKIPPED, MARKUP)
     run_id = add(store, profiles=[roomy, timed(second, 2.01), skipped], baseline=first.name)
     shown = text(client.get(f"/runs/{run_id}"))
-    assert "needs less workspace: 0 B against 2.0 KiB" in shown
+    assert "needs 2.0 KiB less workspace" in shown
     assert f"Winograd-nonfused winograd_nonfused skipped {MARKUP}" in shown
     # 18,432 operations and 2,624 bytes in 2.01 microseconds.
     assert "TFLOP/s 0.009" in shown
@@ -86,7 +86,7 @@ def test_a_gain_says_when_a_tie_decided_what_it_is_measured_against(client, stor
     run_id = add(store, profiles=[roomy, timed(second, 201), ours], baseline=first.name)
     assert (
         f"The best of cuDNN is {second.name}, although {first.name} took 200.0 µs: within 1% is a "
-        "tie, and the first needs less workspace: 0 B against 2.0 KiB."
+        "tie, and the first needs 2.0 KiB less workspace."
     ) in text(client.get(f"/runs/{run_id}"))
     run_id = add(store, profiles=[roomy, timed(second, 209), ours], baseline=first.name)
     assert "although" not in text(client.get(f"/runs/{run_id}"))
@@ -246,6 +246,9 @@ def test_csv_holds_the_selection_and_no_formula(client, store):
         ("/layers?label=none", 404, "nothing has been tuned as"),
         ("/layers?label=worse&page=9", 200, "Page 1 of 1"),
         ("/histroy", 404, "there is no page /histroy"),
+        ("/jobs/abc/cancel", 404, "there is no page /jobs/abc/cancel"),
+        ("/queue?seen=x", 422, "That request cannot be used seen"),
+        ("/failures?page=9", 200, "No failed pass"),
         ("/static/none.css", 404, "there is no page"),
         ("/?environment=x", 422, "names no environment with runs"),
         ("/history?environment=H100", 422, f"Choose from: {OLD.id}"),

@@ -167,9 +167,13 @@ def test_tune_again_repeats_the_problem(client, op):
 
 
 def test_the_form_offers_one_operations_fields(client):
-    form = Form(client.get("/tune?op=pool").text).data
+    blank = client.get("/tune?op=pool").text
+    form = Form(blank).data
     assert "filter" not in form
-    assert (form["count_include_pad"], form["passes"]) == ("on", "backward_data")
+    assert form["count_include_pad"] == "on"
+    # Pooling has one pass, so there is none to choose.
+    assert 'type="checkbox" name="passes"' not in blank
+    assert 'type="checkbox" name="passes"' in client.get("/tune").text
     page = client.post("/tune", data=form | {"input": "1,4,8,8"})
     assert page.status_code == 422
     assert 'id="window-error"' in page.text

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from pydantic import TypeAdapter
 
-from convtune.app.dashboard.pages.history import PAGE_SIZE
+from convtune.app.dashboard.paging import PAGE_SIZE
 from convtune.app.dashboard.site import Website, given
 from convtune.app.service.comparison import CompareQuery, Comparison, compare
 from convtune.db.history import RunSummary

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from convtune.app.dashboard.pages.history import PAGE_SIZE
+from convtune.app.dashboard.paging import PAGE_SIZE, page_and_count
 from convtune.app.dashboard.site import Website
 from convtune.app.dashboard.tune_form import TuneForm
 from convtune.db.failed_jobs import failed_job_ids
@@ -21,8 +21,7 @@ def router(site: Website) -> APIRouter:
         if live:
             return site.render("failures.html", **recent_failures(site))
         job_ids = failed_job_ids(site.service.store.database)
-        pages = max(-(-len(job_ids) // PAGE_SIZE), 1)
-        page = min(max(page, 1), pages)
+        page, pages = page_and_count(page, len(job_ids))
         failures = _with_forms(site, job_ids[(page - 1) * PAGE_SIZE :][:PAGE_SIZE])
         return site.render("all_failures.html", failures=failures, page=page, pages=pages)
 

@@ -6,13 +6,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, TypeAdapter
 
+from convtune.app.dashboard.paging import PAGE_SIZE, page_and_count
 from convtune.app.dashboard.site import HEADERS, Website, given
 from convtune.app.dashboard.spreadsheet import csv_chunks
 from convtune.db.history import History, RunFilter, RunQuery
 from convtune.tuner.core.errors import InvalidInputError
 from convtune.tuner.core.record import parse
 
-PAGE_SIZE = 25
 _CSV_BATCH = 500
 _MOST_LABELS = 200
 _CHOICES = ("op", "pass", "dtype", "layout", "winner_kind")
@@ -45,8 +45,7 @@ def router(site: Website) -> APIRouter:
         except InvalidInputError as error:
             query, errors = HistoryQuery(), {error.field: error.cause}
         matches = 0 if errors else site.history.count(query)
-        pages = max(-(-matches // PAGE_SIZE), 1)
-        page = min(query.page, pages)
+        page, pages = page_and_count(query.page, matches)
         view = HistoryQuery.model_fields.keys() - RunFilter.model_fields.keys()
         filters = {name: value for name, value in typed.items() if name not in view}
         return site.render(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, TypeAdapter
 
-from convtune.app.dashboard.pages.history import PAGE_SIZE
+from convtune.app.dashboard.paging import PAGE_SIZE, page_and_count
 from convtune.app.dashboard.site import Website
 from convtune.app.service.errors import ApiError
 from convtune.db.history import Text
@@ -48,8 +48,7 @@ def router(site: Website) -> APIRouter:
         passes = [each for each in everywhere if each.environment_id == environment.id]
         tuned = {each.run_id: each for each in passes if each.run_id}
         costliest = sorted(tuned, key=lambda run_id: (-_step_us(tuned[run_id]), run_id))
-        pages = -(-len(tuned) // PAGE_SIZE)
-        page = min(query.page, pages)
+        page, pages = page_and_count(query.page, len(tuned))
         runs = site.history.summaries(costliest[(page - 1) * PAGE_SIZE :][:PAGE_SIZE])
         return site.render(
             "layers.html",

@@ -39,6 +39,8 @@ class Addition:
     problem_key: str
 
 
+_PASSES = frozenset(Pass)
+_EFFORTS = frozenset(Effort)
 _HEADS = sa.select(
     *runs.c["id", "pass", "effort", "contended", "imported", "started_at"],
     run_documents.c.finalists,
@@ -206,7 +208,7 @@ def _supersedes(run: Mapping[Any, Any], other: Mapping[Any, Any]) -> bool:
 
 def _is_sound(run: Mapping[Any, Any]) -> bool:
     """A run that cannot be ranked among its key's counts as absent."""
-    known = run["pass"] in set(Pass) and run["effort"] in set(Effort)
+    known = run["pass"] in _PASSES and run["effort"] in _EFFORTS
     return known and run["started_at"] is not None
 
 

@@ -1,6 +1,7 @@
 """A slot's way from stock to its winner: an offer, a load, and a trial.
 
-Other threads only fill futures. Slots change on the thread that calls these methods.
+Other threads only fill futures, and ask for attention.
+Slots change on the thread that calls these methods.
 """
 
 import threading
@@ -185,6 +186,7 @@ class Adoption:
 
     def _load(self, slot: Slot, algorithm: Algorithm) -> None:
         slot.loading = self._loader(slot).load(slot.problem, slot.pass_, algorithm)
+        slot.loading.add_done_callback(lambda _: self._hook.exchange_attention(True))
         self._open[slot] = None
 
     def _conclude(self, slot: Slot) -> None:

@@ -37,7 +37,7 @@ class Session:
         self._installed = False
         self._warnings = Warnings(strict=options.strict)
         self._lock = threading.RLock()
-        self._sources = Sources(options, self._warnings)
+        self._sources = Sources(options, self._warnings, on_answer=self._ask_for_attention)
         self._warnings.raise_if_strict()
         self._milestones = Milestones(self._sources.purpose)
         self._hook = make_hook(self, self._warnings)
@@ -173,6 +173,9 @@ class Session:
         """A strict job must learn of another thread's fault, and graphs may begin at any step."""
         return self.options.strict or self._files.are_behind or not inductor_graphs.is_tested
 
+    def _ask_for_attention(self) -> None:
+        self._hook.exchange_attention(True)
+
     def _report(self) -> Report:
         recorder = self._files.recorder
         return Report(
@@ -200,21 +203,25 @@ class Session:
                     self._files.write_if_due(step_begun=step_begun)
             finally:
                 if busy or self._attends_every_step:
-                    self._hook.exchange_attention(True)
+                    self._ask_for_attention()
 
     def _advance(self, steps_done: int) -> bool:
-        """Take each pass one stage further. Returns whether a later step has more to do."""
+        """Take each pass one stage further. Returns whether the next step has more to do.
+
+        Answers and loads ask for attention themselves: polling would slow a short step.
+        """
         if steps_done and self._pause.is_due:
             self._pause.take(self.wait)
         for site in self._sites.newly_recurring():
             self._want(site)
-        busy = self._adoption.receive() or self._adoption.loading or self._hook.steps() < 2
-        if self._hook.steps() > 1:
+        pending = self._adoption.receive() or self._adoption.loading
+        is_first_step = self._hook.steps() < 2
+        if not is_first_step:
             self._adoption.conclude(waiting=False)
-        busy |= self._adoption.awaits_retrial
-        if not busy:
+        has_more = is_first_step or (self._adoption.awaits_retrial and not pending)
+        if not (tuning := pending or has_more):
             self._note_end_of_tuning()
-        return self._graphs.follow_if_due(self._sites.revision, tuning=busy) or busy
+        return self._graphs.follow_if_due(self._sites.revision, tuning=tuning) or has_more
 
     def _note_end_of_tuning(self) -> None:
         _, asked = self._sources.progress
@@ -245,7 +252,7 @@ class Session:
         self._names.note(site)
         self._pause.meet(call, self._hook.steps())
         if self._pause.is_due:
-            self._hook.exchange_attention(True)
+            self._ask_for_attention()
         if self._files.recorder:
             self._files.recorder.add(site)
             self._examine(site)
@@ -264,7 +271,7 @@ class Session:
         for slot in site.slots.values():
             self._adoption.start_at_once(slot)
         if not self._adoption.settled:
-            self._hook.exchange_attention(True)
+            self._ask_for_attention()
 
     def _want(self, site: Site) -> None:
         self._examine(site)
@@ -273,7 +280,7 @@ class Session:
         if not self._sites.want(site):
             self._warnings.once("shapes", f"only the first {MOST_WANTED} kinds of call are tuned")
             return
-        self._hook.exchange_attention(True)
+        self._ask_for_attention()
         for slot in site.slots.values():
             self._adoption.ask(slot)
 

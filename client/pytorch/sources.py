@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,8 +27,11 @@ _LEAST_STAKE_US = 50
 
 
 class Sources:
-    def __init__(self, options: Options, warnings: Warnings) -> None:
+    """`on_answer` is called on any thread, for each answer that has come."""
+
+    def __init__(self, options: Options, warnings: Warnings, on_answer: Callable[[], None]) -> None:
         self._options = options
+        self._on_answer = on_answer
         self._warnings = warnings
         self._requesters: dict[str, Requester] = {}
         self._answers: dict[Question, Future[PlanLine]] = {}
@@ -194,7 +197,9 @@ class Sources:
             self._answers[question] = question.winner
             self._awaited.append(question.winner)
             self._requesters[here.id].ask(question)
-        return self._answers[question]
+        answer = self._answers[question]
+        answer.add_done_callback(lambda _: self._on_answer())
+        return answer
 
 
 def _question(slot: Slot, effort: Effort, best_us: float | None) -> Question:

@@ -15,8 +15,8 @@ from convtune.tuner.runtime.cuda.driver import slice_uuid
 
 R = TypeVar("R")
 
-# About a millisecond, which is time enough to queue the calls that are to be timed.
-_HOLD_CYCLES = 2_000_000
+# About half a millisecond, which is time enough to queue the calls that are to be timed.
+_HOLD_CYCLES = 1_000_000
 
 
 class TorchDevice(Protocol):

@@ -18,7 +18,7 @@ _SATURATED_PERCENT = 90
 _READ_EVERY_S = 0.1
 _PROBE_EVERY_S = 0.02
 _INCONCLUSIVE_S = 10.0
-_SATURATED_INCONCLUSIVE_S = 1.0
+_SUSPECT_INCONCLUSIVE_S = 1.0
 # A trainer that stalls on its data for a moment has not left.
 _SHORTEST_IDLE_S = 2.0
 _LONG_IDLE_S = 5.0
@@ -85,7 +85,9 @@ class UtilisationMonitor:
         if (not strict and self.clock() - self._read_at < _READ_EVERY_S) or self._read():
             return
         saturated = self._percent >= _SATURATED_PERCENT
-        allowed_s = _SATURATED_INCONCLUSIVE_S if saturated and not self.cause else _INCONCLUSIVE_S
+        # Until it has first been found idle, a low reading may have been a trainer's stall.
+        is_suspect = not self.cause and (saturated or self._idle_at == -inf)
+        allowed_s = _SUSPECT_INCONCLUSIVE_S if is_suspect else _INCONCLUSIVE_S
         if (strict and (saturated or self.cause)) or self.clock() - self._certain_at > allowed_s:
             # Our own work fades from the figure, so this ends within _LAG_S.
             while not self._sleep(_PROBE_EVERY_S) and not self._read():

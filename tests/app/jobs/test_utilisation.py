@@ -109,6 +109,14 @@ def test_a_trainer_that_resumes_amid_runs_is_noticed(gpu, load, within_s):
     assert last_clean > 2
 
 
+@pytest.mark.parametrize("window_s", WINDOWS_S)
+def test_a_trainer_that_stalls_as_the_service_starts_is_soon_noticed(gpu, window_s):
+    gpu.trainer_bytes = 20 * GIB
+    simulation = Simulation(gpu, window_s)
+    simulation.trainer = (0.2, inf, 60)
+    assert simulation.run((0.005,) * 100, gap_s=0.02)
+
+
 def runs_until(simulation, end_s):
     """When each run that stays clean ended, as the scheduler would have them in the end."""
     policy, clean = simulation.busy_policy, {}

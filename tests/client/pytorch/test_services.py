@@ -272,6 +272,23 @@ def test_no_step_waits_for_a_service_that_hangs(train):
             released.set()
 
 
+def test_steps_stay_out_of_python_until_an_answer_comes(train, url, timings):
+    released = threading.Event()
+
+    def late(path, body):
+        released.wait()
+        return relay(url, path, body)
+
+    with scripted_service(late) as service:
+        convtune.enable(url=service)
+        try:
+            train(10)
+            assert not convtune.client.training._session._hook.exchange_attention(False)
+        finally:
+            released.set()
+        eventually(lambda: train() and all(running()))
+
+
 @pytest.mark.parametrize("kind", ["bare", "closed", "none"])
 def test_wait_takes_any_standard_error(train, kind):
     closed = io.StringIO()

@@ -323,7 +323,7 @@ class Session:
                         return True
                     answered, asked = self._sources.progress
                     why = f"; waiting, as {cause}" if (cause := self._sources.deferred) else ""
-                    line.show(f"{answered} of {asked} passes tuned{why}" if tuning else "loading")
+                    line.show(f"{answered} of {asked} searches done{why}" if tuning else "loading")
                 if time.monotonic() >= deadline:
                     break
                 time.sleep(_POLL_S)

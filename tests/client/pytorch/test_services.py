@@ -88,7 +88,7 @@ def test_wait_shows_progress_and_the_report_weighs_channels_last(train, url, tim
         convtune.enable(url=service, effort="quick")
         train()
         assert convtune.wait()
-    assert "0 of 8 passes tuned" in printed.getvalue()
+    assert "0 of 8 searches done" in printed.getvalue()
     assert running() == [True] * 8
     assert all(row.channels_last_saves_us is not None for row in convtune.report().passes)
     assert "Channels last would save" in str(convtune.report())

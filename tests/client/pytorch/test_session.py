@@ -47,7 +47,7 @@ def test_one_line_says_that_the_hook_starts_and_one_that_tuning_ends(job, url, t
     # It tunes the layers channels last for the report, and may show how far that has come.
     also, _, progress = capsys.readouterr().err.partition("\n")
     assert also == "convtune: also tuning 8 passes in channels last, to compare the layouts"
-    assert re.fullmatch(r"(convtune: \d+ of 16 passes tuned\n)*", progress)
+    assert re.fullmatch(r"(convtune: \d+ of 16 searches done\n)*", progress)
 
 
 def test_a_job_with_none_of_the_flags_is_left_alone_once_it_is_tuned(job, timings, monkeypatch):

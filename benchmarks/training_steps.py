@@ -19,9 +19,9 @@ Step = Callable[[], float]
 GRAPHED_MODES = ("reduce-overhead", "max-autotune")
 
 _LEAST_TURNS_S = 2.0
-_MOST_TURNS_S = 8.0
 _LEAST_PAIRS = 4
-_ENOUGH_ERROR = 0.003
+# How long turns go on above each error. A graphed turn is so slow that 8 s can leave 5%.
+_MOST_S_BY_ERROR = {0.003: 8.0, 0.02: 40.0}
 # After a change of sides, Inductor warms its graphs up and records them again.
 _RECORDING_STEPS = 3
 _REPLAYS_IN_A_TURN = 7
@@ -97,7 +97,7 @@ def by_turns(step: Step, *, graphed: bool = False) -> dict[str, float]:
     while (
         (spent_s := time.monotonic() - began) < _LEAST_TURNS_S
         or len(times[True]) < _LEAST_PAIRS
-        or (spent_s < _MOST_TURNS_S and error > _ENOUGH_ERROR)
+        or any(error > enough and spent_s < most_s for enough, most_s in _MOST_S_BY_ERROR.items())
     ):
         for stock in (True, False, False, True):
             with convtune.paused() if stock else nullcontext():

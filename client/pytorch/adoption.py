@@ -26,6 +26,8 @@ from convtune.tuner.core.algorithm import Algorithm
 from convtune.tuner.core.problem import Pass, Problem
 from convtune.tuner.runtime.executor.executable import Executable
 
+_SWITCHES_POLL_S = 1.0
+
 
 class Adoption:
     def __init__(
@@ -41,6 +43,7 @@ class Adoption:
         self._open: dict[Slot, None] = {}
         """The slots that await an answer, a load or a trial, in the order they came."""
         self._to_try_again: list[Slot] = []
+        self._timer: threading.Timer | None = None
 
     @property
     def loading(self) -> bool:
@@ -97,15 +100,17 @@ class Adoption:
 
     def conclude(self, *, waiting: bool) -> bool:
         """Try the winners that have loaded. Returns whether there were any."""
-        ready = [
+        loaded = [
             slot
             for slot in self._open
             if slot.loading
             and slot.loading.done()
             and (waiting or not slot.call.settings.deterministic)
-            # Stock must run in the trial as it does in the call.
-            and (slot.trial or slot.call.switches == switches())
         ]
+        # Stock must run in the trial as it does in the call.
+        ready = [slot for slot in loaded if slot.trial or slot.call.switches == switches()]
+        if ready != loaded:
+            self._look_again_later()
         for slot in ready:
             self._conclude(slot)
             if (
@@ -130,8 +135,18 @@ class Adoption:
         self._warnings.once(topic, f"{slot.describe()} runs as stock, as {reason}")
 
     def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         for loader in self._loaders.values():
             loader.stop()
+
+    def _look_again_later(self) -> None:
+        """Nothing tells when the job sets PyTorch's switches back."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = threading.Timer(_SWITCHES_POLL_S, self._hook.exchange_attention, [True])
+        self._timer.daemon = True
+        self._timer.start()
 
     def _is_timed(self, slot: Slot) -> bool:
         file_decides = self._options.plans and slot.call.settings.deterministic

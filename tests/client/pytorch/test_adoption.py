@@ -2,6 +2,7 @@
 
 import copy
 import json
+import threading
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ import convtune
 from convtune.client.pytorch import adoption, sites
 from convtune.client.pytorch.adoption import Adoption
 from convtune.client.pytorch.devices import CpuDevice
+from convtune.client.tuning import loader
 from convtune.client.tuning.trial_results import Times, Timing
 from convtune.tuner.core.errors import LoadError
 from convtune.tuner.operations.convolution.numpy_algorithms import NumpyMethod
@@ -313,6 +315,22 @@ def test_a_winner_that_cannot_be_tried_does_not_keep_python_in_every_step(job, m
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     hook = convtune.client.training._session._hook
     eventually(lambda: job.step() and hook.steps() > 9 and not hook.exchange_attention(True))
+
+
+def test_a_winner_is_tried_once_the_switches_of_its_call_are_back(job, timings, monkeypatch):
+    released, build = threading.Event(), loader.build
+    monkeypatch.setattr(loader, "_LOADED", {})
+    monkeypatch.setattr(loader, "build", lambda *args: released.wait(30) and build(*args))
+    convtune.enable(plans=job.plans)
+    for _ in range(10):
+        job.step()
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        released.set()
+        eventually(lambda: not convtune.client.training._session._adoption.loading)
+        for _ in range(10):
+            job.step()
+    assert "not tried yet" in str(convtune.report())
+    eventually(lambda: job.step() and "not tried yet" not in str(convtune.report()))
 
 
 def test_wait_tries_the_winners_while_the_hook_is_paused(job, timings):

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -71,7 +72,9 @@ def test_an_interrupted_estimate_ends_the_job_in_the_same_way(train, tmp_path, m
     with dead_service(hangs=True) as url:
         monkeypatch.setenv("CONVTUNE_URL", url)
         command = [*CONVTUNE, "estimate", "--", sys.executable, *train()]
-        with subprocess.Popen(command, start_new_session=True) as estimate:
+        # A shell's background jobs ignore SIGINT, and so would this one's children.
+        heed = partial(signal.signal, number, signal.SIG_DFL)
+        with subprocess.Popen(command, start_new_session=True, preexec_fn=heed) as estimate:
             eventually(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
             estimate.send_signal(number)
     assert estimate.returncode == 128 + number

@@ -63,11 +63,13 @@ class KnobSearch:
                 self._may_compile and behind <= _WORTH_COMPILING_FACTOR
             ):
                 continue
-            if behind <= _WORTHWHILE_FACTOR and not self._is_outrun(profile):
+            if behind <= _WORTHWHILE_FACTOR:
                 # The penalty lets a second engine go before the first one's near copies.
                 penalty = 1 + _REVISIT_PENALTY * self._visits[algorithm.engine]
-                choices.append((behind * penalty, algorithm))
-        return min(choices, key=lambda choice: choice[0])[1] if choices else None
+                choices.append((behind * penalty, algorithm, profile))
+        # In order, since each test reads every result and the first mostly passes.
+        choices.sort(key=lambda choice: choice[0])
+        return next((parent for _, parent, p in choices if not self._is_outrun(p)), None)
 
     def _is_outrun(self, profile: ProfileResult) -> bool:
         may_drop = self._budget.drops_outrun and not is_slow_to_build(profile.algorithm)

@@ -54,6 +54,13 @@ def batches_in_order(store):
     return claimed
 
 
+def ask_once_each(store, *layers):
+    for problem in map(parse_problem, layers):
+        asked = {"problem": problem, "passes": [Pass.FORWARD], "effort": Effort.STANDARD}
+        jobs = store.jobs.enqueue(GPU.id, *asked.values())
+        store.tickets.add(Ticket(environment=GPU, jobs=jobs, limits=Limits(), calls=1, **asked))
+
+
 def test_less_effort_comes_first_then_time_at_stake_then_age(store):
     ask(store, 1, "thorough", calls=10**6)
     ask(store, 2)
@@ -83,15 +90,19 @@ def test_a_measured_layer_has_at_stake_only_its_distance_from_the_floor(store):
         {"input": [32, 3, 56, 56], "filter": [64, 3, 3, 3]},
         {"bias": True},
         {"layout": "channels_first"},
+        {"layout": "channels_first", "filter": [256, 64, 1, 1], "stride": 2},
+        {"layout": "channels_first", "filter": [256, 64, 1, 1], "input": [32, 64, 49, 49]},
     ],
 )
 def test_a_kind_that_usually_gains_comes_before_a_larger_dense_layer(store, kind):
     dense = {"input": [64, 64, 56, 56], "filter": [64, 64, 3, 3], "layout": "channels_last"}
-    problems = [parse_problem(dense), parse_problem(dense | {"input": [32, 64, 56, 56]} | kind)]
-    for problem in problems:
-        asked = {"problem": problem, "passes": [Pass.FORWARD], "effort": Effort.STANDARD}
-        jobs = store.jobs.enqueue(GPU.id, *asked.values())
-        store.tickets.add(Ticket(environment=GPU, jobs=jobs, limits=Limits(), calls=1, **asked))
+    ask_once_each(store, dense, dense | {"input": [32, 64, 56, 56]} | kind)
+    assert batches_in_order(store) == [32, 64]
+
+
+def test_a_1x1_that_needs_no_transpose_comes_after_a_smaller_layer_that_does(store):
+    pointwise = {"input": [64, 64, 56, 56], "filter": [64, 64, 1, 1]}
+    ask_once_each(store, pointwise, {"input": [32, 64, 56, 56], "filter": [64, 64, 2, 2]})
     assert batches_in_order(store) == [32, 64]
 
 

@@ -53,7 +53,9 @@ class Geometry(Dimensions, Task):
         fills_tensor_cores = self.x[1] % 8 == self.y[1] % 8 == 0
         if self.groups > 1 or self.epilogue or not fills_tensor_cores:
             return super().usual_gain
-        return 0.25 if self.layout is Layout.CHANNELS_LAST else 1.0
+        # A 1x1 over aligned images is a matrix product in either layout.
+        is_product = math.prod(self.w[2:] + self.stride) == 1 and math.prod(self.x[2:]) % 8 == 0
+        return 0.25 if self.layout is Layout.CHANNELS_LAST or is_product else 1.0
 
     @property
     def numpy_work(self) -> tuple[int, int, int]:

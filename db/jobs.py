@@ -43,6 +43,8 @@ class PassJob:
     """The most that anyone waiting for it has asked."""
     quick_wanted: bool
     """Someone who asked for a quick search is waiting for it."""
+    stake_us: float
+    """What tuning might save in a step, or 0 if nobody has said how often it is called."""
     label: str | None
     idle_only: bool
     """It measures a contended run again, and nobody is waiting for it."""
@@ -384,6 +386,7 @@ def _job(row: Mapping[Any, Any]) -> PassJob:
         pass_=Pass(row["pass"]),
         effort=Effort(row["effort"]),
         quick_wanted=row["quick_wanted"],
+        stake_us=row["stake_us"],
         label=row["label"],
         idle_only=row["idle_only"],
         state=JobState(row["state"]),

@@ -4,10 +4,12 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Literal
+from typing import Literal, Self
 
 from convtune.app.jobs.nvml import NvmlDevice, NvmlUnavailableError
 from convtune.app.jobs.utilisation import LAG_S, REST_PER_BUSY, UtilisationMonitor
+from convtune.db.jobs import PassJob
+from convtune.tuner.core.effort import Effort
 from convtune.tuner.core.errors import ConvtuneError, DeviceBusyError, InvalidInputError
 from convtune.tuner.core.problem import Problem
 from convtune.tuner.search.tuner import Tuner
@@ -15,6 +17,9 @@ from convtune.tuner.search.tuner import Tuner
 WhenBusy = Literal["bursts", "wait", "refuse", "ignore"]
 
 WORKER_BYTES = 2**30
+# A quick search costs a trainer about 70 ms, which less than this repays only after 6,000 steps.
+_LOW_STAKE_US = 12
+_LOW_STAKE_REST_PER_BUSY = 49
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,15 @@ class Contention:
 
     puts_off: bool
     """The run is for an idle GPU only."""
+    rest_per_busy: float = REST_PER_BUSY
     was_seen: bool = False
     began_at: float = inf
     ended_at: float = 0.0
+
+    @classmethod
+    def of(cls, job: PassJob) -> Self:
+        can_wait = job.next_effort is Effort.QUICK and 0 < job.stake_us < _LOW_STAKE_US
+        return cls(job.idle_only, _LOW_STAKE_REST_PER_BUSY if can_wait else REST_PER_BUSY)
 
 
 class BusyRefusalError(ConvtuneError):
@@ -118,7 +129,7 @@ class BusyPolicy:
         paced = self.busy is not None
         self._monitor.worked(paced=paced)
         if paced:
-            self._rest_while_busy(self._monitor, REST_PER_BUSY * busy_s)
+            self._rest_while_busy(self._monitor, contention.rest_per_busy * busy_s)
         self._measure(contention, strict=False)
 
     def end(self, contention: Contention) -> None:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from convtune.app.jobs import utilisation
-from convtune.app.jobs.busy_policy import Sharing
+from convtune.app.jobs.busy_policy import BusyPolicy, Sharing
 from convtune.app.settings import load_settings
 from convtune.db.packing import pack
 from convtune.tuner.core.environment import Device
@@ -82,6 +82,28 @@ def test_measuring_again_gives_way_when_the_trainer_returns(serve, store, traine
     tuner.may_finish.set()
     eventually(lambda: store.jobs.active()[0].state == "queued")
     assert len(client.get("/v1/runs").json()["items"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "rest_s"),
+    [
+        ({"effort": "quick", "calls": 0.1}, 49),
+        ({"effort": "quick", "calls": 100}, 9),
+        ({"effort": "quick"}, 9),
+        ({"effort": "standard", "calls": 0.1}, 9),
+    ],
+)
+def test_a_quick_search_with_little_at_stake_rests_longer(
+    serve, trainer, monkeypatch, fields, rest_s
+):
+    rests_s = []
+    monkeypatch.setattr(BusyPolicy, "_rest_while_busy", lambda *args: rests_s.append(args[-1]))
+    tuner = on_gpu()
+    tuner.may_finish.clear()
+    post(serve(tuner), wait_s=0, **fields)
+    assert tuner.entered.wait(60)
+    tuner.observer.rest(1)
+    assert rests_s == [rest_s]
 
 
 def test_wait_says_why_and_tunes_once_the_gpu_is_idle(serve, trainer):

@@ -1,14 +1,17 @@
 """What the two Hopper templates share: a block's warpgroups, and its estimate; see wgmma.cuh."""
 
+import math
 from typing import NamedTuple
 
 from convtune.tuner.core.errors import require
 from convtune.tuner.core.sizes import WARP, ceil_div, round_up
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
+from convtune.tuner.kernels.conv.mma import Tiling
+from convtune.tuner.kernels.conv.mma_cells import CellTile, LoadCost, LoadMethod
+from convtune.tuner.kernels.conv.roles import Images
 from convtune.tuner.kernels.module import Constant
 from convtune.tuner.kernels.template import Setting
-from convtune.tuner.operations.convolution.geometry import Geometry
 
 WARPGROUP = 4 * WARP
 
@@ -23,9 +26,16 @@ _MOST_REGISTERS = 232
 _PRODUCER_REGISTERS = 72
 _SPARE_REGISTERS = 40
 
-_ROWS_LATENCY = 160
-_DRAIN_CLOCKS = 1200
-_OVERLAP = 4
+# These were fitted to timings on an H100, as were the weights in the templates' estimates.
+_ROWS_LATENCY = 140
+_LOAD_LATENCY = 850
+_DRAIN_CLOCKS = 700
+_OPERAND_WEIGHT = 1.35
+_SPILL_FACTOR = 1.2
+_ENDS_WEIGHT = 0.25
+_OVERLAP = 3
+
+_LINE_BYTES = 128
 
 
 def require_hopper(target: Target) -> None:
@@ -38,7 +48,18 @@ def block_options() -> dict[str, list[int]]:
 
 def barrier_bytes(stages: int) -> int:
     """What follows them begins a line of the banks."""
-    return round_up(16 * stages, 128)
+    return round_up(16 * stages, _LINE_BYTES)
+
+
+def split_line_bytes(tiling: Tiling, images: Images, columns: int) -> float:
+    """How much more memory is touched when tiles that are so wide share lines of channels first.
+
+    Blocks that stay for many tiles drift apart, so L2 seldom joins their pieces.
+    """
+    if not images.planar or tiling.tiles[3] == 1:
+        return 0
+    item = tiling.roles.geometry.dtype.itemsize
+    return math.prod(images.sizes) * images.channels * max(_LINE_BYTES / columns - item, 0)
 
 
 class Warpgroups:
@@ -100,7 +121,12 @@ class Warpgroups:
     @property
     def operand_clocks(self) -> float:
         """Of shared memory, which gives 128 bytes a clock."""
-        return self._steps * self.row_blocks * (_BLOCK_ROWS + self.columns) / 4
+        return _OPERAND_WEIGHT * self._steps * self.row_blocks * (_BLOCK_ROWS + self.columns) / 4
+
+    def loading_clocks(self, window: CellTile, load: LoadCost, threads: int) -> float:
+        clocks = _LOAD_LATENCY * load.waits + WARPGROUP / threads * load.issued
+        spills = window.loader is LoadMethod.GATHER and self._producer == _PRODUCER_REGISTERS
+        return clocks * (_SPILL_FACTOR if spills else 1)
 
 
 class TileClocks(NamedTuple):
@@ -112,8 +138,8 @@ class TileClocks(NamedTuple):
     l2: float
 
 
-def pipeline_us(target: Target, g: Geometry, rounds: int, tile: TileClocks, ends: float) -> float:
-    """`ends` is the clocks in which the pipeline fills and drains. Nothing here is fitted."""
-    memory = cost_model.memory_us(target, g.moved_bytes) * cost_model.CLOCKS_PER_US
+def pipeline_us(target: Target, nbytes: float, rounds: int, tile: TileClocks, ends: float) -> float:
+    """`ends` is the clocks in which the pipeline fills and drains."""
+    memory = cost_model.memory_us(target, nbytes) * cost_model.CLOCKS_PER_US
     busy = cost_model.overlapped((memory, *(rounds * clocks for clocks in tile)), _OVERLAP)
-    return cost_model.LAUNCH_US + (busy + ends) / cost_model.CLOCKS_PER_US
+    return cost_model.LAUNCH_US + (busy + _ENDS_WEIGHT * ends) / cost_model.CLOCKS_PER_US

@@ -123,19 +123,20 @@ class _Specialisation:
         return Program(steps, self._splits.parts_bytes)
 
     def estimate_us(self) -> float:
-        loads = self._tiling.window.cost(self._item, self._loaders), self._plain_cost()
-        issued, l1, fetched, waits = map(sum, zip(*loads, strict=True))
-        loading = cost_model.MEMORY_LATENCY * waits + 4 * WARP / self._loaders * issued
+        window = self._tiling.window
+        loads = window.cost(self._item, self._loaders), self._plain_cost()
+        load = LoadCost(*map(sum, zip(*loads, strict=True)))
+        loading = self._groups.loading_clocks(window, load, self._loaders)
         tile = wgmma.TileClocks(
             consumers=self._groups.tensor_clocks,
             producers=loading,
-            l1=self._groups.operand_clocks + l1,
-            l2=fetched / cost_model.L2_BYTES_PER_CLOCK,
+            l1=self._groups.operand_clocks + load.l1_clocks,
+            l2=load.l2_bytes / cost_model.L2_BYTES_PER_CLOCK,
         )
         waves = ceil_div(self._splits.blocks, self._target.processors)
-        g, rounds = self._roles.geometry, waves * self._splits.repeats
+        moved, rounds = self._roles.geometry.moved_bytes, waves * self._splits.repeats
         summing = self._splits.summing_us(self._target)
-        return wgmma.pipeline_us(self._target, g, rounds, tile, waves * loading) + summing
+        return wgmma.pipeline_us(self._target, moved, rounds, tile, waves * loading) + summing
 
     def _plain_cost(self) -> LoadCost:
         as_channels = self._plain.cost(self._item, self._loaders)

@@ -144,18 +144,20 @@ class _Specialisation:
     def estimate_us(self) -> float:
         g, window, output = self._roles.geometry, self._tiling.window, self._output
         load = window.cost(g.dtype.itemsize, self._movers)
-        per_warp = 4 * WARP / self._movers
-        loading = cost_model.MEMORY_LATENCY * load.waits + per_warp * load.issued
-        writing = per_warp * 25 * output.elements / output.run / WARP
-        streamed = 0 if self._keeps_filter else self._job_bytes
+        loading = self._groups.loading_clocks(window, load, self._movers)
+        writing = 160 * output.elements / output.run / self._movers
+        # Bulk copies run far ahead of the products, and so cost less than their bytes.
+        streamed = 0 if self._keeps_filter else self._job_bytes / 5
         tile = wgmma.TileClocks(
             consumers=window.chunks * self._groups.tensor_clocks + output.nbytes / 64,
             producers=window.chunks * loading + writing,
             l1=window.chunks * (self._groups.operand_clocks + load.l1_clocks)
-            + (streamed + 3 * output.nbytes) / 128,
+            + (streamed + output.nbytes) / 128,
             l2=(window.chunks * load.l2_bytes + streamed + output.l2_bytes)
             / cost_model.L2_BYTES_PER_CLOCK,
         )
         ends = loading + max(writing, output.l2_bytes / cost_model.L2_BYTES_PER_CLOCK)
-        packing = cost_model.LAUNCH_US + 4 * cost_model.memory_us(self._target, self._packed_bytes)
-        return wgmma.pipeline_us(self._target, g, self._rounds, tile, ends) + packing
+        wide = self._tiling.tile[3] * self._columns.folds[2]
+        moved = g.moved_bytes + 1.4 * wgmma.split_line_bytes(self._tiling, self._roles.plain, wide)
+        packing = cost_model.LAUNCH_US + cost_model.memory_us(self._target, self._packed_bytes)
+        return wgmma.pipeline_us(self._target, moved, self._rounds, tile, ends) + packing

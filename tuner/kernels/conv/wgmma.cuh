@@ -4,12 +4,13 @@
 // come from the window tile through registers, so any stride or tap is only a lane's address.
 
 constexpr int BLOCK_THREADS = 128 * (PRODUCERS + CONSUMERS);
-constexpr int PRODUCER_WARPS = THREADS / 32, CONSUMER_WARPS = 4 * CONSUMERS;
+constexpr int CONSUMER_THREADS = 128 * CONSUMERS;
 constexpr int MOST_BLOCKS = ceil_div(ROW_BLOCKS, CONSUMERS), FEWEST_BLOCKS = ROW_BLOCKS / CONSUMERS;
 constexpr int WINDOW_CELLS = CELLS[WINDOW] * PLANE[WINDOW];
 
 // One thread's place in a ring of buffers. A producer acquires, fills and commits each in turn,
-// and a consumer waits for it and releases it.
+// and a consumer waits for it and releases it. Every thread that touches a buffer arrives for
+// itself: the compiler drops a __syncwarp, so racecheck cannot see one lane speak for its warp.
 template <int STAGES>
 struct Pipeline {
   static constexpr int BARRIERS = 2 * STAGES;
@@ -24,16 +25,11 @@ struct Pipeline {
   __device__ __forceinline__ u64* emptied() const { return barriers + STAGES + stage; }
   __device__ __forceinline__ void acquire() const { wait_for_phase(emptied(), parity ^ 1); }
   __device__ __forceinline__ void wait() const { wait_for_phase(filled(), parity); }
-  __device__ __forceinline__ void commit() const { arrive_as_warp(filled()); }
-  __device__ __forceinline__ void release() const { arrive_as_warp(emptied()); }
+  __device__ __forceinline__ void commit() const { arrive(filled()); }
+  __device__ __forceinline__ void release() const { arrive(emptied()); }
 
   __device__ __forceinline__ void advance() {
     if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
-
-  static __device__ __forceinline__ void arrive_as_warp(u64* barrier) {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) arrive(barrier);
   }
 };
 

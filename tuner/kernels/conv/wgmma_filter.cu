@@ -95,7 +95,7 @@ struct FilterBlock {
   Cell* plain_cells = (Cell*)(shared_memory() + BARRIER_BYTES);
   Cell* window_cells = plain_cells + STAGES * PLAIN_CELLS;
 
-  __device__ __forceinline__ void init() const { tiles.init(PRODUCER_WARPS, CONSUMER_WARPS); }
+  __device__ __forceinline__ void init() const { tiles.init(THREADS, CONSUMER_THREADS); }
 
   __device__ __forceinline__ void produce() {
     unsigned split = blockIdx.x;

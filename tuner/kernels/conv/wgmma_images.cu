@@ -71,9 +71,9 @@ struct ImagesBlock {
   Stored* staged = (Stored*)(window_cells + STAGES * WINDOW_CELLS + SPARE_CELLS);
 
   __device__ __forceinline__ void init() const {
-    filters.init(1, CONSUMER_WARPS);
-    windows.init(PRODUCER_WARPS, CONSUMER_WARPS);
-    outputs.init(CONSUMER_WARPS, PRODUCER_WARPS);
+    filters.init(1, CONSUMER_THREADS / 32);
+    windows.init(THREADS, CONSUMER_THREADS);
+    outputs.init(CONSUMER_THREADS, THREADS);
   }
 
   __device__ __forceinline__ void produce() {
@@ -169,7 +169,9 @@ struct ImagesBlock {
     };
     auto ended = [&](int step) {
       if (KEEPS_FILTER || (step + 1 < STEPS && (step + 1) % BATCH)) return;
-      unreleased.release();
+      // Only the warp's products have read the batch, so one lane arrives for it.
+      __syncwarp();
+      if (threadIdx.x % 32 == 0) unreleased.release();
       unreleased.advance();
     };
     windows.wait();

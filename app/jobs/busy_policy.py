@@ -19,7 +19,9 @@ WhenBusy = Literal["bursts", "wait", "refuse", "ignore"]
 WORKER_BYTES = 2**30
 # A quick search costs a trainer about 70 ms, which less than this repays only after 6,000 steps.
 _LOW_STAKE_US = 12
-_LOW_STAKE_REST_PER_BUSY = 49
+_EXTRA_REST_PER_BUSY = 40
+# A rest holds the device against every other job.
+_LONGEST_EXTRA_REST_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,19 @@ class Contention:
 
     puts_off: bool
     """The run is for an idle GPU only."""
-    rest_per_busy: float = REST_PER_BUSY
+    has_low_stake: bool = False
     was_seen: bool = False
     began_at: float = inf
     ended_at: float = 0.0
 
     @classmethod
     def of(cls, job: PassJob) -> Self:
-        can_wait = job.next_effort is Effort.QUICK and 0 < job.stake_us < _LOW_STAKE_US
-        return cls(job.idle_only, _LOW_STAKE_REST_PER_BUSY if can_wait else REST_PER_BUSY)
+        is_quick = job.next_effort is Effort.QUICK
+        return cls(job.idle_only, has_low_stake=is_quick and 0 < job.stake_us < _LOW_STAKE_US)
+
+    def rest_s(self, busy_s: float) -> float:
+        extra_s = min(_EXTRA_REST_PER_BUSY * busy_s, _LONGEST_EXTRA_REST_S)
+        return REST_PER_BUSY * busy_s + (extra_s if self.has_low_stake else 0)
 
 
 class BusyRefusalError(ConvtuneError):
@@ -129,7 +135,7 @@ class BusyPolicy:
         paced = self.busy is not None
         self._monitor.worked(paced=paced)
         if paced:
-            self._rest_while_busy(self._monitor, contention.rest_per_busy * busy_s)
+            self._rest_while_busy(self._monitor, contention.rest_s(busy_s))
         self._measure(contention, strict=False)
 
     def end(self, contention: Contention) -> None:

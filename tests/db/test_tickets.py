@@ -91,6 +91,7 @@ def test_a_measured_layer_has_at_stake_only_its_distance_from_the_floor(store):
         {"bias": True},
         {"layout": "channels_first"},
         {"layout": "channels_first", "filter": [256, 64, 1, 1], "stride": 2},
+        {"layout": "channels_first", "filter": [64, 64, 1, 1], "padding": 1},
         {"layout": "channels_first", "filter": [256, 64, 1, 1], "input": [32, 64, 49, 49]},
     ],
 )

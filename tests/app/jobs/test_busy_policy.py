@@ -85,16 +85,16 @@ def test_measuring_again_gives_way_when_the_trainer_returns(serve, store, traine
 
 
 @pytest.mark.parametrize(
-    ("fields", "rest_s"),
+    ("fields", "expected_s"),
     [
-        ({"effort": "quick", "calls": 0.1}, 49),
-        ({"effort": "quick", "calls": 100}, 9),
-        ({"effort": "quick"}, 9),
-        ({"effort": "standard", "calls": 0.1}, 9),
+        ({"effort": "quick", "calls": 0.1}, [0.49, 11]),
+        ({"effort": "quick", "calls": 100}, [0.09, 9]),
+        ({"effort": "quick"}, [0.09, 9]),
+        ({"effort": "standard", "calls": 0.1}, [0.09, 9]),
     ],
 )
 def test_a_quick_search_with_little_at_stake_rests_longer(
-    serve, trainer, monkeypatch, fields, rest_s
+    serve, trainer, monkeypatch, fields, expected_s
 ):
     rests_s = []
     monkeypatch.setattr(BusyPolicy, "_rest_while_busy", lambda *args: rests_s.append(args[-1]))
@@ -102,8 +102,9 @@ def test_a_quick_search_with_little_at_stake_rests_longer(
     tuner.may_finish.clear()
     post(serve(tuner), wait_s=0, **fields)
     assert tuner.entered.wait(60)
+    tuner.observer.rest(0.01)
     tuner.observer.rest(1)
-    assert rests_s == [rest_s]
+    assert rests_s == pytest.approx(expected_s)
 
 
 def test_wait_says_why_and_tunes_once_the_gpu_is_idle(serve, trainer):

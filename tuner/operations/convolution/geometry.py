@@ -54,7 +54,8 @@ class Geometry(Dimensions, Task):
         if self.groups > 1 or self.epilogue or not fills_tensor_cores:
             return super().usual_gain
         # A 1x1 over aligned images is a matrix product in either layout.
-        is_product = math.prod(self.w[2:] + self.stride) == 1 and math.prod(self.x[2:]) % 8 == 0
+        is_pointwise = math.prod(self.w[2:]) == 1 and self.x[2:] == self.y[2:]
+        is_product = is_pointwise and math.prod(self.x[2:]) % 8 == 0
         return 0.25 if self.layout is Layout.CHANNELS_LAST or is_product else 1.0
 
     @property

@@ -10,7 +10,7 @@ constexpr int WINDOW_CELLS = CELLS[WINDOW] * PLANE[WINDOW];
 
 // One thread's place in a ring of buffers. A producer acquires, fills and commits each in turn,
 // and a consumer waits for it and releases it. Every thread that touches a buffer arrives for
-// itself: the compiler drops a __syncwarp, so racecheck cannot see one lane speak for its warp.
+// itself, since racecheck reports races where one lane arrives for its warp.
 template <int STAGES>
 struct Pipeline {
   static constexpr int BARRIERS = 2 * STAGES;

@@ -1,5 +1,7 @@
 """Random small problems, for hypothesis and for seeded GPU sweeps alike."""
 
+from contextlib import suppress
+
 from hypothesis import strategies as st
 
 from convtune.tuner.core.epilogue import Activation, Epilogue
@@ -80,6 +82,17 @@ def random_thin_problem(random, largest=40):
 
 def random_dense_problem(random, largest=40):
     return _random_problem(random, largest, _dense_channels)
+
+
+def random_depthwise_problem(random, largest=40):
+    """In 16 bits, with no stride or dilation."""
+    groups = random.choice([1, 3, 6, 8, 20, 36, 40])
+    while True:
+        fields = _random_problem(random, largest, lambda _: (groups, 1, 1)).model_dump(mode="json")
+        plain = {"stride": 1, "dilation": 1, "output_padding": 0}
+        del fields["output"]
+        with suppress(InvalidInputError):
+            return parse_problem(fields | plain | {"dtype": random.choice(["fp16", "bf16"])})
 
 
 def _random_problem(random, largest, channels):

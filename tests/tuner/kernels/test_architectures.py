@@ -12,6 +12,7 @@ from convtune.tuner.kernels.move.rewrite_program import rewrite_program
 from convtune.tuner.kernels.registry import KERNELS, templates_for
 from convtune.tuner.operations.parsing import parse_problem
 from convtune.tuner.runtime.cuda.nvrtc import compile_with_log
+from tests.tuner.kernels import toeplitz_cases
 
 KIB = 1024
 TARGETS = {
@@ -24,9 +25,10 @@ TARGETS = {
 }
 IMAGES = {"input": [128, 64, 112, 112], "dtype": "bfloat16"}
 STEM = {**IMAGES, "input": [128, 3, 224, 224], "filter": [64, 3, 7, 7], "stride": 2, "padding": 3}
+DEPTHWISE = {**IMAGES, "filter": [64, 1, 7, 7], "groups": 64, "layout": "channels_last"}
 # Full-sized, since small problems get small tiles.
 LAYERS = {
-    "conv": [STEM, {**IMAGES, "filter": [64, 1, 7, 7], "groups": 64, "layout": "channels_last"}],
+    "conv": [STEM, DEPTHWISE],
     "bias_add": [IMAGES],
     "bias_grad": [IMAGES],
     "pool": [{**IMAGES, "pooling": "max", "window": 3, "stride": 2}],
@@ -63,6 +65,13 @@ def test_every_templates_first_choice_compiles_and_fits(op, target):
     assert {name for name, _ in templates} == {kind.name for kind in KERNELS[op].templates}
     for program in templates.values():
         assert_fits(program, target)
+
+
+@each_gpu
+@pytest.mark.parametrize("pass_", [Pass.FORWARD, Pass.BACKWARD_FILTER])
+def test_a_toeplitz_templates_first_choice_compiles_and_fits(pass_, target):
+    template = toeplitz_cases.template_for(parse_problem(DEPTHWISE), pass_, target)
+    assert_fits(template.program(template.shortlist(1)[0]), target)
 
 
 @each_gpu

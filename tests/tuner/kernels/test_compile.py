@@ -12,7 +12,7 @@ from convtune.tuner.kernels.module import Module
 from convtune.tuner.kernels.registry import KERNELS
 from convtune.tuner.runtime.cuda.nvrtc import compiled
 from tests.tuner.emulator import module_of
-from tests.tuner.kernels import wgmma_cases
+from tests.tuner.kernels import toeplitz_cases, wgmma_cases
 from tests.tuner.kernels.cases import TEMPLATES, WITH_AN_EPILOGUE, random_case
 from tests.tuner.kernels.nvrtc import assert_compiles_cleanly
 from tests.tuner.operations.cases import OPS, random_task
@@ -50,7 +50,7 @@ def test_template_with_an_epilogue_compiles_without_a_warning(name, seed, archit
 def test_every_file_is_compiled():
     present = {f"{path.parent.name}/{path.name}" for path in files(kernels).glob("*/*.cu")}
     programs = [random_case(kind, seed)[2] for kind in TEMPLATES.values() for seed in SEEDS]
-    programs += [wgmma_cases.random_case(seed)[2] for seed in SEEDS]
+    programs += [of.random_case(seed)[2] for of in (toeplitz_cases, wgmma_cases) for seed in SEEDS]
     for task in (random_task(op, seed) for op in OPS for seed in SEEDS):
         programs += [reference_of(task), *some_programs(task, random.Random(0))]
         programs += filter(None, [KERNELS[task.op].derivation(task)])

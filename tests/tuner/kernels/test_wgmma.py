@@ -7,17 +7,13 @@ import pytest
 
 from convtune.tuner.core.errors import UnsupportedError
 from convtune.tuner.core.problem import Pass
-from convtune.tuner.core.program import WORKSPACE
 from convtune.tuner.core.target import H100
 from convtune.tuner.operations.parsing import parse_problem
-from convtune.tuner.runtime.cuda.gpu import gpu_of
 from convtune.tuner.runtime.cuda.nvrtc import compile_with_log, compiled
-from convtune.tuner.runtime.executor.executable import Executable
 from tests.tuner import emulator
 from tests.tuner.emulator import module_of
-from tests.tuner.kernels.cases import assert_emulates_right
+from tests.tuner.kernels.cases import assert_emulates_right, assert_runs_right
 from tests.tuner.kernels.wgmma_cases import random_case, template_for
-from tests.tuner.oracle import assert_storage_right, random_storage
 
 DENSE = {"input": [3, 48, 16, 16], "filter": [96, 48, 3, 3], "padding": 1, "dtype": "bfloat16"}
 FULL_SIZED = {
@@ -136,26 +132,19 @@ def test_settings_that_differ_have_different_estimates():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(96))
-def test_random_setting_gives_the_right_result_on_a_gpu(gpu_device, seed):
-    assert_right_on(gpu_device, *random_case(seed))
+def test_random_setting_gives_the_right_result_on_a_gpu(hopper, seed):
+    assert_runs_right(hopper, *random_case(seed))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("pass_", "setting"), MANY_SUMS)
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
-def test_warpgroups_trade_registers_on_a_gpu(gpu_device, pass_, setting, layout):
-    assert_right_on(gpu_device, *many_sums_case(pass_, setting, layout=layout))
+def test_warpgroups_trade_registers_on_a_gpu(hopper, pass_, setting, layout):
+    assert_runs_right(hopper, *many_sums_case(pass_, setting, layout=layout))
 
 
-def assert_right_on(gpu_device, problem, pass_, program):
-    import cupy
-
+@pytest.fixture
+def hopper(gpu_device):
     if gpu_device.target.architecture != H100.architecture:
         pytest.skip("only sm_90 has wgmma")
-    names, flat = problem.task(pass_).names, random_storage(problem, pass_)
-    executable = Executable(program, names, gpu_of(gpu_device))
-    buffers = dict(zip(names, map(cupy.asarray, flat.values()), strict=True))
-    buffers[WORKSPACE] = cupy.full(executable.workspace_bytes, 255, "uint8")
-    executable.run({name: buffer.data.ptr for name, buffer in buffers.items()}, 0)
-    results = dict(zip(flat, (buffers[name].get() for name in names), strict=True))
-    assert_storage_right(problem, pass_, results)
+    return gpu_device

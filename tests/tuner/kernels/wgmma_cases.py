@@ -4,14 +4,11 @@ import math
 import random
 
 from convtune.tuner.core.problem import Pass
-from convtune.tuner.core.target import H100
 from convtune.tuner.kernels.conv.wgmma_filter import WgmmaFilter
 from convtune.tuner.kernels.conv.wgmma_images import WgmmaImages
 from tests.tuner.emulator import module_of
+from tests.tuner.kernels.cases import FEW_PROCESSORS
 from tests.tuner.strategies import fused, random_dense_problem, random_thin_problem
-
-# With so few processors a block takes many tiles of a small problem, and its rings wrap round.
-FEW_PROCESSORS = H100._replace(processors=2)
 
 _DRAWS = 40
 _MOST_PRODUCTS = 20_000_000

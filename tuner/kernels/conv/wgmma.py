@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from convtune.tuner.core.errors import require
-from convtune.tuner.core.sizes import WARP, ceil_div, round_up
+from convtune.tuner.core.sizes import LINE_BYTES, WARP, ceil_div, round_up
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv.mma import Tiling
@@ -35,8 +35,6 @@ _SPILL_FACTOR = 1.2
 _ENDS_WEIGHT = 0.25
 _OVERLAP = 3
 
-_LINE_BYTES = 128
-
 
 def require_hopper(target: Target) -> None:
     require(target.architecture == _HOPPER, f"only sm_{_HOPPER} has wgmma")
@@ -48,7 +46,7 @@ def block_options() -> dict[str, list[int]]:
 
 def barrier_bytes(stages: int) -> int:
     """What follows them begins a line of the banks."""
-    return round_up(16 * stages, _LINE_BYTES)
+    return round_up(16 * stages, LINE_BYTES)
 
 
 def split_line_bytes(tiling: Tiling, images: Images, columns: int) -> float:
@@ -59,7 +57,7 @@ def split_line_bytes(tiling: Tiling, images: Images, columns: int) -> float:
     if not images.planar or tiling.tiles[3] == 1:
         return 0
     item = tiling.roles.geometry.dtype.itemsize
-    return math.prod(images.sizes) * images.channels * max(_LINE_BYTES / columns - item, 0)
+    return math.prod(images.sizes) * images.channels * max(LINE_BYTES / columns - item, 0)
 
 
 class Warpgroups:

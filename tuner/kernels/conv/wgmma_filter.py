@@ -125,7 +125,7 @@ class _Specialisation:
     def estimate_us(self) -> float:
         window = self._tiling.window
         loads = window.cost(self._item, self._loaders), self._plain_cost()
-        load = LoadCost(*map(sum, zip(*loads, strict=True)))
+        load = LoadCost._make(map(sum, zip(*loads, strict=True)))
         loading = self._groups.loading_clocks(window, load, self._loaders)
         tile = wgmma.TileClocks(
             consumers=self._groups.tensor_clocks,

@@ -24,6 +24,9 @@ MAX_QUEUE = 10_000
 _IDS_PER_QUERY = 500
 _NO_PROGRESS = {"stage": None, "candidates_done": 0, "candidates_total": 0}
 
+# A quick search costs a trainer about 70 ms, which less than this repays only after 6,000 steps.
+_LOW_STAKE_US = 12
+
 
 class JobState(StrEnum):
     QUEUED = "queued"
@@ -65,6 +68,10 @@ class PassJob:
         """A thorough search takes minutes, so a quick one that is waited for is made first."""
         too_slow = self.quick_wanted and self.effort is Effort.THOROUGH
         return Effort.QUICK if too_slow else self.effort
+
+    @property
+    def has_low_stake(self) -> bool:
+        return self.next_effort is Effort.QUICK and 0 < self.stake_us < _LOW_STAKE_US
 
     def satisfies(self, effort: Effort) -> bool:
         """A job that is queued again for more effort already answers those who asked for less."""

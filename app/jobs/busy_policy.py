@@ -4,12 +4,10 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Literal, Self
+from typing import Literal
 
 from convtune.app.jobs.nvml import NvmlDevice, NvmlUnavailableError
 from convtune.app.jobs.utilisation import LAG_S, REST_PER_BUSY, UtilisationMonitor
-from convtune.db.jobs import PassJob
-from convtune.tuner.core.effort import Effort
 from convtune.tuner.core.errors import ConvtuneError, DeviceBusyError, InvalidInputError
 from convtune.tuner.core.problem import Problem
 from convtune.tuner.search.tuner import Tuner
@@ -17,8 +15,6 @@ from convtune.tuner.search.tuner import Tuner
 WhenBusy = Literal["bursts", "wait", "refuse", "ignore"]
 
 WORKER_BYTES = 2**30
-# A quick search costs a trainer about 70 ms, which less than this repays only after 6,000 steps.
-_LOW_STAKE_US = 12
 _EXTRA_REST_PER_BUSY = 40
 # A rest holds the device against every other job.
 _LONGEST_EXTRA_REST_S = 2.0
@@ -43,11 +39,6 @@ class Contention:
     was_seen: bool = False
     began_at: float = inf
     ended_at: float = 0.0
-
-    @classmethod
-    def of(cls, job: PassJob) -> Self:
-        is_quick = job.next_effort is Effort.QUICK
-        return cls(job.idle_only, has_low_stake=is_quick and 0 < job.stake_us < _LOW_STAKE_US)
 
     def rest_s(self, busy_s: float) -> float:
         extra_s = min(_EXTRA_REST_PER_BUSY * busy_s, _LONGEST_EXTRA_REST_S)

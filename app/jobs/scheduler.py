@@ -114,7 +114,7 @@ class Scheduler:
             self.busy_policy.poll()
 
     def _search(self, job: PassJob) -> None:
-        contention = Contention.of(job)
+        contention = Contention(job.idle_only, job.has_low_stake)
         rest = partial(self.busy_policy.rest, contention)
         with self._surviving_bugs(), Lease(self._jobs, job, self._lease_s, rest) as lease:
             run, record = self._runner.tune(job, lease, contention)

@@ -20,9 +20,12 @@ def layer(batch):
     return parse_problem({"input": [batch, 64, 56, 56], "filter": [64, 64, 3, 3]})
 
 
-def unstored(store, batch=1, effort="standard", passes=(Pass.FORWARD,), environment=GPU, **more):
-    jobs = store.jobs.enqueue(environment.id, layer(batch), passes, Effort(effort))
-    asked = {"problem": layer(batch), "passes": passes, "effort": effort, "limits": Limits()}
+def unstored(
+    store, batch=1, effort="standard", passes=(Pass.FORWARD,), environment=GPU, problem=None, **more
+):
+    problem = problem or layer(batch)
+    jobs = store.jobs.enqueue(environment.id, problem, passes, Effort(effort))
+    asked = {"problem": problem, "passes": passes, "effort": effort, "limits": Limits()}
     return Ticket(environment=environment, jobs=jobs, **asked, **more)
 
 
@@ -52,13 +55,6 @@ def batches_in_order(store):
         finish(store, job)
     assert listed == claimed
     return claimed
-
-
-def ask_once_each(store, *layers):
-    for problem in map(parse_problem, layers):
-        asked = {"problem": problem, "passes": [Pass.FORWARD], "effort": Effort.STANDARD}
-        jobs = store.jobs.enqueue(GPU.id, *asked.values())
-        store.tickets.add(Ticket(environment=GPU, jobs=jobs, limits=Limits(), calls=1, **asked))
 
 
 def test_less_effort_comes_first_then_time_at_stake_then_age(store):
@@ -97,13 +93,15 @@ def test_a_measured_layer_has_at_stake_only_its_distance_from_the_floor(store):
 )
 def test_a_kind_that_usually_gains_comes_before_a_larger_dense_layer(store, kind):
     dense = {"input": [64, 64, 56, 56], "filter": [64, 64, 3, 3], "layout": "channels_last"}
-    ask_once_each(store, dense, dense | {"input": [32, 64, 56, 56]} | kind)
+    for fields in (dense, dense | {"input": [32, 64, 56, 56]} | kind):
+        ask(store, problem=parse_problem(fields), calls=1)
     assert batches_in_order(store) == [32, 64]
 
 
 def test_a_1x1_that_needs_no_transpose_comes_after_a_smaller_layer_that_does(store):
     pointwise = {"input": [64, 64, 56, 56], "filter": [64, 64, 1, 1]}
-    ask_once_each(store, pointwise, {"input": [32, 64, 56, 56], "filter": [64, 64, 2, 2]})
+    for fields in (pointwise, {"input": [32, 64, 56, 56], "filter": [64, 64, 2, 2]}):
+        ask(store, problem=parse_problem(fields), calls=1)
     assert batches_in_order(store) == [32, 64]
 
 

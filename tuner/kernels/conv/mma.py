@@ -5,12 +5,9 @@ from collections.abc import Sequence
 
 from convtune.tuner.core.errors import require
 from convtune.tuner.core.sizes import balanced, ceil_div, rising, round_up
-from convtune.tuner.core.target import Target
-from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv.mma_axis import Lattice, batch_axis, mma_axis
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES, CellTile, Packing
 from convtune.tuner.kernels.conv.roles import Roles
-from convtune.tuner.kernels.conv.sum_parts import sum_lanes
 from convtune.tuner.kernels.module import Constant
 from convtune.tuner.kernels.template import Setting
 from convtune.tuner.operations.convolution.geometry import Geometry
@@ -117,9 +114,3 @@ class Splits:
         cell_items = CELL_BYTES // tiling.roles.geometry.dtype.itemsize
         self.parts_bytes = 4 * self.blocks * tiling.slots * plain.cells * cell_items**2
         require(self.parts_bytes <= _MOST_PARTS_BYTES, "the partial sums are too large")
-
-    def constants(self) -> dict[str, Constant]:
-        return {"SPLITS": self.count, "SUM_LANES": sum_lanes(self.count)}
-
-    def summing_us(self, target: Target) -> float:
-        return cost_model.LAUNCH_US + cost_model.memory_us(target, 3 * self.parts_bytes)

@@ -18,7 +18,7 @@ from convtune.tuner.kernels.conv.mma import (
 )
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES, LoadMethod, Packing
 from convtune.tuner.kernels.conv.roles import Roles
-from convtune.tuner.kernels.conv.sum_parts import sum_step
+from convtune.tuner.kernels.conv.sum_parts import sum_constants, sum_step, sum_us
 from convtune.tuner.kernels.module import Constant, Module
 from convtune.tuner.kernels.template import (
     Setting,
@@ -114,7 +114,7 @@ class _Specialisation:
             "COLUMN_TILES": self._column_tiles,
             "ROW_WARPS": self._row_warps,
             "COLUMN_WARPS": self._column_warps,
-            **self._splits.constants(),
+            **sum_constants(self._splits.count),
         }
         files = (
             "conv/roles.cuh",
@@ -152,4 +152,4 @@ class _Specialisation:
         busy = cost_model.kernel_us(
             self._target, self._roles.geometry, self._splits.blocks, self._resident, clocks
         )
-        return busy + self._splits.summing_us(self._target)
+        return busy + sum_us(self._target, self._splits.parts_bytes)

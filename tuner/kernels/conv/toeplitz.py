@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple, Self
 
 from convtune.tuner.core.errors import require
+from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.sizes import (
     LINE_BYTES,
     SECTOR_BYTES,
@@ -20,7 +21,7 @@ from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES
 from convtune.tuner.kernels.conv.roles import Images, Roles
 from convtune.tuner.kernels.module import Constant
-from convtune.tuner.kernels.template import Setting, grid_options, grid_processors
+from convtune.tuner.kernels.template import Setting, Template, grid_options, grid_processors
 from convtune.tuner.operations.convolution.geometry import Geometry
 
 CELL = 8
@@ -32,25 +33,27 @@ _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 28
 
 
-def require_support(g: Geometry) -> None:
-    require(g.dtype.itemsize == 2, "it takes only 16-bit types")
-    require(g.x[1] == g.y[1] == g.groups, "each group must have one input and one output")
-    require({*g.stride, *g.dilation} == {1}, "it takes no stride or dilation")
-    require(max(g.w[2:]) <= _MOST_TAPS, f"a filter must be at most {_MOST_TAPS} wide")
+class ToeplitzTemplate(Template):
+    def __init__(self, g: Geometry, target: Target) -> None:
+        require(g.dtype.itemsize == 2, "it takes only 16-bit types")
+        require(g.x[1] == g.y[1] == g.groups, "each group must have one input and one output")
+        require({*g.stride, *g.dilation} == {1}, "it takes no stride or dilation")
+        require(max(g.w[2:]) <= _MOST_TAPS, f"a filter must be at most {_MOST_TAPS} wide")
+        self.roles = Roles.of(g.with_axes(3), g.direction is Pass.BACKWARD_DATA)
+        super().__init__(g.dtype, target)
 
-
-def options(roles: Roles, target: Target) -> dict[str, list[int]]:
-    _, depth, _, width = roles.plain.sizes
-    return {
-        "channels": [8, 1, 2, 4, 16] if roles.plain.planar else [8, 16, 32],
-        "w": [most for most in (16, 32, 64) if most < max(2 * width, 32)],
-        "d": rising(min(most, depth) for most in (1, 2, 4, 8)),
-        "strips": [16, 32, 64, 128],
-        "fold_h": [2, 1],
-        "warps": [8, 4, 16],
-        "blocks": [1, 2, 3, 4, 6],
-        **grid_options(target),
-    }
+    def _options(self) -> dict[str, list[int]]:
+        _, depth, _, width = self.roles.plain.sizes
+        return {
+            "channels": [8, 1, 2, 4, 16] if self.roles.plain.planar else [8, 16, 32],
+            "w": [most for most in (16, 32, 64) if most < max(2 * width, 32)],
+            "d": rising(min(most, depth) for most in (1, 2, 4, 8)),
+            "strips": [16, 32, 64, 128],
+            "fold_h": [2, 1],
+            "warps": [8, 4, 16],
+            "blocks": [1, 2, 3, 4, 6],
+            **grid_options(self.target),
+        }
 
 
 class Band(NamedTuple):

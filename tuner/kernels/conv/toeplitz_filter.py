@@ -8,12 +8,10 @@ from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.program import WORKSPACE, Program
 from convtune.tuner.core.sizes import WARP, ceil_div
 from convtune.tuner.core.target import Target
-from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv import toeplitz
-from convtune.tuner.kernels.conv.roles import Roles
-from convtune.tuner.kernels.conv.sum_parts import sum_lanes, sum_step
-from convtune.tuner.kernels.module import Constant, Module
-from convtune.tuner.kernels.template import Setting, Specialisation, Template
+from convtune.tuner.kernels.conv.sum_parts import sum_constants, sum_step, sum_us
+from convtune.tuner.kernels.module import Module
+from convtune.tuner.kernels.template import Setting, Specialisation
 from convtune.tuner.operations.convolution.geometry import Geometry
 
 _FILES = ("conv/roles.cuh", "conv/sum_parts.cuh", "conv/toeplitz.cuh", "conv/toeplitz_filter.cu")
@@ -21,18 +19,13 @@ _SCRATCH_BYTES_PER_DIAGONAL = 4 * 2 * 8 * 9
 _WRITING_CLOCKS = 250
 
 
-class ToeplitzFilter(Template):
+class ToeplitzFilter(toeplitz.ToeplitzTemplate):
     name: ClassVar = "toeplitz_filter"
     version: ClassVar = 1
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
         require(geometry.direction is Pass.BACKWARD_FILTER, "it has only the filter gradient")
-        toeplitz.require_support(geometry)
-        self.roles = Roles.of(geometry.with_axes(3), reversed=False)
-        super().__init__(geometry.dtype, target)
-
-    def _options(self) -> dict[str, list[int]]:
-        return toeplitz.options(self.roles, self.target)
+        super().__init__(geometry, target)
 
     def _specialise(self, setting: Setting) -> Specialisation:
         return _Specialisation(toeplitz.Tiles(self.roles, self.target, setting))
@@ -55,11 +48,7 @@ class _Specialisation:
 
     def program(self) -> Program:
         tiles = self._tiles
-        constants: dict[str, Constant] = {
-            **tiles.constants(),
-            "SPLITS": self._parts,
-            "SUM_LANES": sum_lanes(self._parts),
-        }
+        constants = tiles.constants() | sum_constants(self._parts)
         module = Module(_FILES, tiles.roles.geometry.dtype, constants)
         grid = tiles.blocks, tiles.threads
         steps = (
@@ -77,5 +66,4 @@ class _Specialisation:
             words=0,
             ends=self._own_pairs * tiles.fold * _WRITING_CLOCKS,
         )
-        summing_us = cost_model.memory_us(tiles.target, 3 * self._parts_bytes)
-        return busy_us + cost_model.LAUNCH_US + summing_us
+        return busy_us + sum_us(tiles.target, self._parts_bytes)

@@ -11,9 +11,9 @@ from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv import toeplitz
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES
-from convtune.tuner.kernels.conv.roles import Roles, images_arguments
+from convtune.tuner.kernels.conv.roles import images_arguments
 from convtune.tuner.kernels.module import Constant, Module
-from convtune.tuner.kernels.template import Setting, Specialisation, Template
+from convtune.tuner.kernels.template import Setting, Specialisation
 from convtune.tuner.operations.convolution.geometry import Geometry
 
 _FILES = ("conv/roles.cuh", "include/epilogue.cuh", "conv/toeplitz.cuh", "conv/toeplitz_images.cu")
@@ -21,18 +21,13 @@ _FILES = ("conv/roles.cuh", "include/epilogue.cuh", "conv/toeplitz.cuh", "conv/t
 _MOST_OWN_TAPS = 64
 
 
-class ToeplitzImages(Template):
+class ToeplitzImages(toeplitz.ToeplitzTemplate):
     name: ClassVar = "toeplitz"
     version: ClassVar = 1
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
         require(geometry.direction is not Pass.BACKWARD_FILTER, "it has no filter gradient")
-        toeplitz.require_support(geometry)
-        self.roles = Roles.of(geometry.with_axes(3), geometry.direction is Pass.BACKWARD_DATA)
-        super().__init__(geometry.dtype, target)
-
-    def _options(self) -> dict[str, list[int]]:
-        return toeplitz.options(self.roles, self.target)
+        super().__init__(geometry, target)
 
     def _specialise(self, setting: Setting) -> Specialisation:
         return _Specialisation(toeplitz.Tiles(self.roles, self.target, setting))

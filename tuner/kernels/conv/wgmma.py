@@ -1,15 +1,12 @@
 """What the two Hopper templates share: a block's warpgroups, and its estimate; see wgmma.cuh."""
 
-import math
 from typing import NamedTuple
 
 from convtune.tuner.core.errors import require
 from convtune.tuner.core.sizes import LINE_BYTES, WARP, ceil_div, round_up
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
-from convtune.tuner.kernels.conv.mma import Tiling
 from convtune.tuner.kernels.conv.mma_cells import CellTile, LoadCost, LoadMethod
-from convtune.tuner.kernels.conv.roles import Images
 from convtune.tuner.kernels.module import Constant
 from convtune.tuner.kernels.template import Setting
 
@@ -47,17 +44,6 @@ def block_options() -> dict[str, list[int]]:
 def barrier_bytes(stages: int) -> int:
     """What follows them begins a line of the banks."""
     return round_up(16 * stages, LINE_BYTES)
-
-
-def split_line_bytes(tiling: Tiling, images: Images, columns: int) -> float:
-    """How much more memory is touched when tiles that are so wide share lines of channels first.
-
-    Blocks that stay for many tiles drift apart, so L2 seldom joins their pieces.
-    """
-    if not images.planar or tiling.tiles[3] == 1:
-        return 0
-    item = tiling.roles.geometry.dtype.itemsize
-    return math.prod(images.sizes) * images.channels * max(LINE_BYTES / columns - item, 0)
 
 
 class Warpgroups:

@@ -13,7 +13,7 @@ from convtune.tuner.kernels.conv import wgmma
 from convtune.tuner.kernels.conv.mma import Splits, Tiling, require_support, tiling_options
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES, LoadCost, Packing
 from convtune.tuner.kernels.conv.roles import Roles
-from convtune.tuner.kernels.conv.sum_parts import sum_step
+from convtune.tuner.kernels.conv.sum_parts import sum_constants, sum_step, sum_us
 from convtune.tuner.kernels.module import Constant, Module
 from convtune.tuner.kernels.template import (
     Setting,
@@ -110,7 +110,7 @@ class _Specialisation:
             "PLAIN_PITCH": self._pitch,
             "PLAIN_CELLS": self._plain_cells,
             "BARRIER_BYTES": self._barrier_bytes,
-            **self._splits.constants(),
+            **sum_constants(self._splits.count),
         }
         module, grid = (
             Module(_FILES, g.dtype, constants),
@@ -135,7 +135,7 @@ class _Specialisation:
         )
         waves = ceil_div(self._splits.blocks, self._target.processors)
         moved, rounds = self._roles.geometry.moved_bytes, waves * self._splits.repeats
-        summing = self._splits.summing_us(self._target)
+        summing = sum_us(self._target, self._splits.parts_bytes)
         return wgmma.pipeline_us(self._target, moved, rounds, tile, waves * loading) + summing
 
     def _plain_cost(self) -> LoadCost:

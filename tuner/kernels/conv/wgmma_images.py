@@ -6,7 +6,7 @@ from typing import ClassVar
 from convtune.tuner.core.errors import require
 from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.program import WORKSPACE, Program
-from convtune.tuner.core.sizes import WARP, balanced, ceil_div, rising, round_up
+from convtune.tuner.core.sizes import LINE_BYTES, WARP, balanced, ceil_div, rising, round_up
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv import wgmma
@@ -157,7 +157,17 @@ class _Specialisation:
             / cost_model.L2_BYTES_PER_CLOCK,
         )
         ends = loading + max(writing, output.l2_bytes / cost_model.L2_BYTES_PER_CLOCK)
-        wide = self._tiling.tile[3] * self._columns.folds[2]
-        moved = g.moved_bytes + 1.4 * wgmma.split_line_bytes(self._tiling, self._roles.plain, wide)
+        moved = g.moved_bytes + 1.4 * self._split_line_bytes()
         packing = cost_model.LAUNCH_US + cost_model.memory_us(self._target, self._packed_bytes)
         return wgmma.pipeline_us(self._target, moved, self._rounds, tile, ends) + packing
+
+    def _split_line_bytes(self) -> float:
+        """How much more memory is touched when narrow tiles share lines of channels first.
+
+        Blocks that stay for many tiles drift apart, so L2 seldom joins their pieces.
+        """
+        plain, item = self._roles.plain, self._roles.geometry.dtype.itemsize
+        if not plain.planar or self._tiling.tiles[3] == 1:
+            return 0
+        wide = self._tiling.tile[3] * self._columns.folds[2]
+        return math.prod(plain.sizes) * plain.channels * max(LINE_BYTES / wide - item, 0)

@@ -89,6 +89,7 @@ def _kind_line(rows: list[Row], tuning: str) -> list[object]:
         f"{min(speeds):.2f} to {max(speeds):.2f}",
         *(f"{_total_ms(rows, side):.2f}" for side in ("pytorch", tuning)),
         f"{sum(row['floor_us'] for row in rows) / 1000:.2f}",
+        f"{statistics.geometric_mean(row['us'][tuning] / row['floor_us'] for row in rows):.2f}",
         " / ".join(map(str, (*ours, len(rows) - sum(ours)))),
     ]
 
@@ -97,7 +98,7 @@ def _kinds(rows: list[Row], tuning: str) -> str:
     header = ["Kind", "Cases", "Speed", "Range", "PyTorch, ms", "convtune, ms", "Floor, ms"]
     groups = {**by_kind(rows, tuning), "all": rows}
     lines = ([name, *_kind_line(members, tuning)] for name, members in groups.items())
-    return table([*header, "Won by kernel / rewrite / cuDNN"], lines)
+    return table([*header, "Times the floor", "Won by kernel / rewrite / cuDNN"], lines)
 
 
 def _summary(rows: list[Row], tuning: str) -> list[object]:

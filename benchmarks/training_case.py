@@ -49,6 +49,7 @@ def _from_an_empty_store(step: Step, effort: str | None) -> dict[str, Any]:
         tuned_bytes = _peak_bytes(step)
     return figures | {
         "while_tuning_s": statistics.mean(tuning),
+        "tuning_s": tuning_s,
         "tuning_cost_s": tuning_s - (len(starting) + len(tuning)) * figures["stock_s"],
         "stock_bytes": stock_bytes,
         "tuned_bytes": tuned_bytes,
@@ -67,9 +68,11 @@ def _measure(case: Case, effort: str | None, shapes: str) -> dict[str, Any]:
     if case.is_first:
         figures |= _from_an_empty_store(step, effort)
     else:
+        began = time.perf_counter()
         convtune.enable(effort=effort)
         step()
         wait_for_tuning()
+        figures["further_tuning_s"] = time.perf_counter() - began
         figures |= by_turns(step, graphed=case.mode in GRAPHED_MODES)
     report = convtune.report()
     if calls:

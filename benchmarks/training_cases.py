@@ -37,13 +37,13 @@ class Case(NamedTuple):
 
 CASES = [
     *(
-        Case(model, layout, 16 if model == "r3d_18" else 128, "eager")
-        for layout in (LAST, FIRST)
+        Case(model, layout, 16 if model == "r3d_18" else 128, mode)
+        for layout, mode in ((LAST, "eager"), (FIRST, "eager"), (LAST, "compiled"))
         for model in _MODELS
     ),
     *(
         Case(model, LAST, 128, mode)
-        for mode in ("compiled", "reduce-overhead", "compiled-inference")
+        for mode in ("reduce-overhead", "compiled-inference")
         for model in _IN_EVERY_MODE
     ),
     *(Case(model, LAST, 1, "inference") for model in _IN_EVERY_MODE),

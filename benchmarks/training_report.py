@@ -18,15 +18,23 @@ def _step_cells(case: Case, row: Row) -> list[str]:
     return [case.name, *times, speed, f"{row['winners']} of {row['passes']}"]
 
 
-def _tuning_cells(case: Case, row: Row) -> list[str]:
+def _steps_to_pay_back(cost_s: float, row: Row) -> str:
     saved_s = row["stock_s"] - row["tuned_s"]
     # A smaller gain cannot be told from noise.
-    pays = saved_s > 0.01 * row["stock_s"]
+    return f"{math.ceil(cost_s / saved_s):,}" if saved_s > 0.01 * row["stock_s"] else "never"
+
+
+def _tuning_cells(case: Case, rows: dict[str, Row]) -> list[str]:
+    """A compiled row starts on the eager one's winners, and so is charged for those too."""
+    row, compiled = rows[case.name], rows.get(case._replace(mode="compiled").name)
+    cost_s = row["tuning_cost_s"]
     return [
         case.name,
         f"{row['stock_s'] / row['while_tuning_s']:.3f}",
-        f"{row['tuning_cost_s']:.0f}",
-        f"{math.ceil(row['tuning_cost_s'] / saved_s):,}" if pays else "never",
+        f"{row['tuning_s']:.0f}",
+        f"{cost_s:.0f}",
+        _steps_to_pay_back(cost_s, row),
+        _steps_to_pay_back(cost_s + compiled["further_tuning_s"], compiled) if compiled else "",
         f"{row['tuned_bytes'] / row['stock_bytes']:.3f}",
     ]
 
@@ -51,7 +59,8 @@ def _mean_cells(done: list[tuple[Case, Row]]) -> list[list[str]]:
 
 def report(rows: dict[str, Row]) -> str:
     done = [(case, rows[case.name]) for case in CASES if case.name in rows]
-    tuning = ["From an empty store", "Speed while tuning", "Cost, s", "Steps to pay back", "Memory"]
+    tuning = ["From an empty store", "Speed while tuning", "Time to the gain, s", "Cost, s"]
+    tuning += ["Steps to pay back", "The same, compiled", "Memory"]
     host = [
         _host_cells(row, name)
         for _, row in done
@@ -65,7 +74,7 @@ def report(rows: dict[str, Row]) -> str:
                 [_step_cells(case, row) for case, row in done],
             ),
             table(["Layout and mode", "Models", "Geometric mean"], _mean_cells(done)),
-            table(tuning, [_tuning_cells(case, row) for case, row in done if case.is_first]),
+            table(tuning, [_tuning_cells(case, rows) for case, _ in done if case.is_first]),
             table(["A call's host time", "Calls", "Stock, us", "Hooked, us"], host),
             table(
                 ["First step", "Stock, s", "With plans, s", "Share"],

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
-SEARCH_VERSION = 3
+SEARCH_VERSION = 4
 """Raise this when the search can find winners that it could not before, and with it the
 `oldest_search_version` of each effort that can."""
 
@@ -54,6 +54,8 @@ class Budget:
     """How many runtime-compiled variants it may build, at half a second of a core each."""
     shortlist: int
     """How many generated kernels are compiled at a time."""
+    rival_share: float
+    """Rewrites and kernels are shortlisted against this share of the best time so far."""
     kernel_rounds: int
     """How often the leading rewrites and kernels are varied, while that gains anything."""
     kernel_search_s: float
@@ -85,12 +87,13 @@ BUDGETS = {
         patience=0,
         compiled_variants=0,
         shortlist=2,
+        rival_share=0.8,
         kernel_rounds=0,
         kernel_search_s=4,
         rounds=5,
         contenders=2,
         trusts_guess=True,
-        oldest_search_version=3,
+        oldest_search_version=4,
     ),
     Effort.STANDARD: Budget(
         _by_tier(10, 3, 2.5, 0.9, 0, 0),
@@ -101,12 +104,13 @@ BUDGETS = {
         patience=6,
         compiled_variants=12,
         shortlist=8,
+        rival_share=1,
         kernel_rounds=2,
         kernel_search_s=6,
         rounds=11,
         contenders=4,
         trusts_guess=False,
-        oldest_search_version=2,
+        oldest_search_version=4,
     ),
     Effort.THOROUGH: Budget(
         _by_tier(120, 60, 30, 30, 30, 0),
@@ -117,11 +121,12 @@ BUDGETS = {
         patience=40,
         compiled_variants=200,
         shortlist=24,
+        rival_share=1,
         kernel_rounds=8,
         kernel_search_s=60,
         rounds=31,
         contenders=8,
         trusts_guess=False,
-        oldest_search_version=2,
+        oldest_search_version=4,
     ),
 }

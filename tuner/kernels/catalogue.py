@@ -44,7 +44,7 @@ class KernelCatalogue:
         lists.sort(key=lambda pair: pair[0].estimate_us(pair[1][0]))
         chosen: list[KernelAlgorithm] = []
         least_us = inf
-        for template, settings in lists:
+        for template, settings in lists[:2]:
             least_us = min(least_us, template.estimate_us(settings[0]))
             most_us = min(rival_us * _DOUBT_FACTOR, least_us * _RIVAL_TEMPLATE_FACTOR)
             allowed = settings[: count // 2] if chosen else settings
@@ -54,12 +54,21 @@ class KernelCatalogue:
         return chosen
 
     def shortlist_within(
-        self, outer: "KernelCatalogue", rival_us: float, count: int
+        self, outer: "KernelCatalogue", moves_us: float, rival_us: float, count: int
     ) -> list[KernelAlgorithm]:
-        """For the inner problem of a rewrite of `outer`'s."""
-        # The templates pad, fold and merge for themselves, but some do better channels first.
+        """For the inner problem of a rewrite of `outer`'s. `rival_us` is what its moves leave."""
+        # The templates pad, fold and merge for themselves, so a rewrite seldom helps, and gets no
+        # benefit of the doubt. But some do better channels first.
         transposed = outer._task.layout is Layout.CHANNELS_LAST is not self._task.layout
-        return self.shortlist(rival_us, count // 2) if transposed or not outer.templates else []
+        if not transposed:
+            own_us = outer._least_estimate_us - moves_us - cost_model.LAUNCH_US
+            rival_us = min(rival_us, own_us / _DOUBT_FACTOR)
+        return self.shortlist(rival_us, count // 2)
+
+    @functools.cached_property
+    def _least_estimate_us(self) -> float:
+        estimates = (t.estimate_us(s) for t in self.templates.values() for s in t.shortlist(1))
+        return min(estimates, default=inf)
 
     def variants(self, algorithm: KernelAlgorithm) -> list[KernelAlgorithm]:
         template = self.templates[algorithm.template]

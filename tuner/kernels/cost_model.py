@@ -42,6 +42,11 @@ def room_us(target: Target, task: Task, best_us: float | None) -> float:
     return task.usual_gain * least_us if best_us is None else max(best_us - least_us, 0.0)
 
 
+def usual_us(target: Target, task: Task) -> float:
+    """What cuDNN takes for such a layer."""
+    return floor_us(target, task) + LAUNCH_US + room_us(target, task, None)
+
+
 def resident_blocks(target: Target, threads: int, registers: int, shared_bytes: int) -> int:
     limits = (REGISTERS // (threads * registers), target.shared_bytes // (shared_bytes + 1024))
     return max(1, min(*limits, target.threads // threads, 32))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from math import inf
 
 from convtune.tuner import rewrites
 from convtune.tuner.core.algorithm import Algorithm, KernelAlgorithm, RewriteAlgorithm
@@ -10,6 +9,7 @@ from convtune.tuner.core.errors import LoadError
 from convtune.tuner.core.program import KernelLaunch, Program
 from convtune.tuner.core.target import Target
 from convtune.tuner.core.task import Task
+from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.catalogue import KernelCatalogue
 from convtune.tuner.kernels.move.rewrite_program import rewrite_program
 from convtune.tuner.operations.convolution.geometry import Geometry
@@ -19,12 +19,12 @@ _ANYWHERE = "0" * 16
 
 
 def likely_sources(
-    task: Task, target: Target, guesses: Sequence[Algorithm], count: int
+    task: Task, target: Target, guesses: Sequence[Algorithm], count: int, rival_us: float
 ) -> list[str]:
-    """Of the guesses, and then of a shortlist of `count` that no time to beat has pruned."""
+    """Of the guesses, and then of a shortlist of `count` against that time."""
     programs = [program for guess in guesses for program in _programs_of(guess, task, target)]
     if count:
-        programs += _shortlisted(task, target, count)
+        programs += _shortlisted(task, target, count, rival_us)
     steps = (step for program in programs for step in program.steps)
     return list(dict.fromkeys(s.module.text for s in steps if isinstance(s, KernelLaunch)))
 
@@ -40,9 +40,9 @@ def _programs_of(algorithm: Algorithm, task: Task, target: Target) -> Iterator[P
             yield from _programs_of(algorithm.inner, recipe.inner, target)
 
 
-def _shortlisted(task: Task, target: Target, count: int) -> Iterator[Program]:
+def _shortlisted(task: Task, target: Target, count: int, rival_us: float) -> Iterator[Program]:
     kernels = KernelCatalogue(_ANYWHERE, task, target)
-    yield from map(kernels.program, kernels.shortlist(inf, count))
+    yield from map(kernels.program, kernels.shortlist(rival_us, count))
     if not isinstance(task, Geometry):
         yield from map(kernels.program, kernels.likeliest())
         return
@@ -50,4 +50,6 @@ def _shortlisted(task: Task, target: Target, count: int) -> Iterator[Program]:
         recipe = rewrites.recipe(task, choice)
         yield rewrite_program(task, recipe, Program(()))
         inner = KernelCatalogue(_ANYWHERE, recipe.inner, target)
-        yield from map(inner.program, inner.shortlist_within(kernels, inf, count))
+        moves_us = cost_model.memory_us(target, recipe.moved_bytes)
+        within = inner.shortlist_within(kernels, moves_us, rival_us - moves_us, count)
+        yield from map(inner.program, within)

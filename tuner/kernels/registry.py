@@ -20,6 +20,10 @@ from convtune.tuner.kernels.conv.mma_filter import MmaFilter
 from convtune.tuner.kernels.conv.mma_images import MmaImages
 from convtune.tuner.kernels.conv.reference import convolution_reference
 from convtune.tuner.kernels.conv.stencil import Stencil
+from convtune.tuner.kernels.conv.toeplitz_filter import ToeplitzFilter
+from convtune.tuner.kernels.conv.toeplitz_images import ToeplitzImages
+from convtune.tuner.kernels.conv.wgmma_filter import WgmmaFilter
+from convtune.tuner.kernels.conv.wgmma_images import WgmmaImages
 from convtune.tuner.kernels.lrn.reference import lrn_reference
 from convtune.tuner.kernels.lrn.templates import Fused, Looped
 from convtune.tuner.kernels.pool.pool_each import PoolEach
@@ -37,7 +41,10 @@ class Kernels(NamedTuple):
 
 
 KERNELS = {
-    "conv": Kernels((Stencil, MmaImages, MmaFilter), convolution_reference),
+    "conv": Kernels(
+        (Stencil, MmaImages, MmaFilter, WgmmaImages, WgmmaFilter, ToeplitzImages, ToeplitzFilter),
+        convolution_reference,
+    ),
     "bias_add": Kernels((Elementwise,), bias_add_reference),
     "bias_grad": Kernels((Native, Reduction), bias_grad_reference, bias_grad_derivation),
     "pool": Kernels((PoolTiles, PoolEach), pool_reference, pool_derivation),

@@ -17,6 +17,7 @@ from convtune.tuner.core.errors import LoadError
 from convtune.tuner.core.files import cache_folder
 from convtune.tuner.core.target import Target
 from convtune.tuner.core.task import Task
+from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.checks import checking_module
 from convtune.tuner.kernels.likely_sources import likely_sources
 from convtune.tuner.measure.cores import usable_cores
@@ -32,6 +33,7 @@ class CompileOrder(NamedTuple):
     task: Task
     guesses: tuple[Algorithm, ...]
     shortlist: int
+    rival_share: float
 
 
 class Precompiler:
@@ -97,7 +99,9 @@ class _Compiler:
         self._begun += [(o, self._threads.submit(self._fill, o)) for o in orders if o not in begun]
 
     def _fill(self, order: CompileOrder) -> None:
-        self._compile(likely_sources(order.task, self._target, order.guesses, order.shortlist))
+        task, guesses, count, rival_share = order
+        rival_us = rival_share * cost_model.usual_us(self._target, task)
+        self._compile(likely_sources(task, self._target, guesses, count, rival_us))
 
     def _compile(self, sources: Sequence[str]) -> None:
         # Only here, since the service has no need of NVRTC.

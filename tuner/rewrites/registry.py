@@ -12,6 +12,7 @@ from convtune.tuner.core.task import Task
 from convtune.tuner.operations.convolution.geometry import Geometry
 from convtune.tuner.rewrites import (
     as_forward,
+    as_gemm,
     depth_to_space,
     layouts,
     merge_groups,
@@ -39,6 +40,7 @@ REWRITES = {
         layouts.CHANNELS_LAST,
         layouts.CHANNELS_FIRST,
         as_forward.REWRITE,
+        as_gemm.REWRITE,
         unfused.REWRITE,
     )
 }

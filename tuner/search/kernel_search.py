@@ -45,10 +45,9 @@ class KernelSearch:
 
     def start(self) -> None:
         """Start to compile whatever could beat the best so far. This does not wait."""
+        rival_us = self._budget.rival_share * self._trials.best_us()
         try:
-            self._shortlist = self._profiler.shortlist(
-                self._trials.best_us(), self._budget.shortlist
-            )
+            self._shortlist = self._profiler.shortlist(rival_us, self._budget.shortlist)
         except WorkerLostError:
             return  # cuDNN's candidates still answer.
         self._trials.build(self._shortlist, 0)

@@ -44,7 +44,7 @@ class UpcomingPass(NamedTuple):
     def compile_order(self) -> CompileOrder:
         budget = BUDGETS[self.effort]
         shortlist = 0 if self.guesses.may_suffice(budget) else budget.shortlist
-        return CompileOrder(self.task, self.guesses.algorithms, shortlist)
+        return CompileOrder(self.task, self.guesses.algorithms, shortlist, budget.rival_share)
 
 
 class Observer:

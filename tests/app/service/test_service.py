@@ -81,9 +81,10 @@ def test_a_clean_run_comes_before_a_newer_contended_one(client, store):
     assert forward(client)["run_id"] == clean
 
 
-@pytest.mark.parametrize(("effort", "stale"), [("quick", True), ("standard", False)])
-def test_only_the_releases_quick_runs_lack_candidates(client, store, effort, stale):
-    store.runs.add([pack(make_run(effort=effort, search_version=2))])
+@pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
+@pytest.mark.parametrize(("version", "stale"), [(3, True), (4, False)])
+def test_a_run_that_lacks_the_hopper_templates_is_stale(client, store, effort, version, stale):
+    store.runs.add([pack(make_run(effort=effort, search_version=version))])
     assert forward(client, mode="lookup", effort=effort)["stale"] is stale
 
 

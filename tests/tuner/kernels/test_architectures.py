@@ -12,7 +12,6 @@ from convtune.tuner.kernels.move.rewrite_program import rewrite_program
 from convtune.tuner.kernels.registry import KERNELS, templates_for
 from convtune.tuner.operations.parsing import parse_problem
 from convtune.tuner.runtime.cuda.nvrtc import compile_with_log
-from tests.tuner.kernels import toeplitz_cases
 
 KIB = 1024
 TARGETS = {
@@ -34,13 +33,15 @@ LAYERS = {
     "pool": [{**IMAGES, "pooling": "max", "window": 3, "stride": 2}],
     "lrn": [IMAGES, {**IMAGES, "range": 20}],
 }
+HOPPER_ONLY = {"wgmma", "wgmma_filter"}
 REGISTERS = 65536
 
 each_gpu = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
 
 def assert_fits(program, target):
-    options = [f"-arch=sm_{target.architecture}", "--diag-suppress=177", "--ptxas-options=-v"]
+    architecture = "sm_90a" if target is H100 else f"sm_{target.architecture}"
+    options = [f"-arch={architecture}", "--diag-suppress=177", "--ptxas-options=-v"]
     for module in {step.module for step in program.steps}:
         log = compile_with_log(module.text, ["--std=c++17", *options])[1]
         assert "warning" not in log, log
@@ -62,16 +63,10 @@ def test_every_templates_first_choice_compiles_and_fits(op, target):
             for name, template in templates_for(problem.task(pass_), target).items():
                 if shortlist := template.shortlist(1):
                     templates[name, pass_ is Pass.BACKWARD_FILTER] = template.program(shortlist[0])
-    assert {name for name, _ in templates} == {kind.name for kind in KERNELS[op].templates}
+    declined = set() if target is H100 else HOPPER_ONLY
+    assert {name for name, _ in templates} == {t.name for t in KERNELS[op].templates} - declined
     for program in templates.values():
         assert_fits(program, target)
-
-
-@each_gpu
-@pytest.mark.parametrize("pass_", [Pass.FORWARD, Pass.BACKWARD_FILTER])
-def test_a_toeplitz_templates_first_choice_compiles_and_fits(pass_, target):
-    template = toeplitz_cases.template_for(parse_problem(DEPTHWISE), pass_, target)
-    assert_fits(template.program(template.shortlist(1)[0]), target)
 
 
 @each_gpu

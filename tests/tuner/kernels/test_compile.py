@@ -12,7 +12,6 @@ from convtune.tuner.kernels.module import Module
 from convtune.tuner.kernels.registry import KERNELS
 from convtune.tuner.runtime.cuda.nvrtc import compiled
 from tests.tuner.emulator import module_of
-from tests.tuner.kernels import toeplitz_cases, wgmma_cases
 from tests.tuner.kernels.cases import TEMPLATES, WITH_AN_EPILOGUE, random_case
 from tests.tuner.kernels.nvrtc import assert_compiles_cleanly
 from tests.tuner.operations.cases import OPS, random_task
@@ -22,35 +21,35 @@ MODULES = [checking_module(DType.FLOAT32).files, ("conv/direct.cu",)]
 SEEDS = range(6)
 COMPILED_WITH_THE_REWRITES = {"move/move.cu"}
 
-each_architecture = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+
+def architecture_for(name, seed):
+    return "sm_90a" if seed % 2 or name.startswith("wgmma") else "sm_80"
 
 
 @pytest.mark.parametrize("names", MODULES, ids="+".join)
 @pytest.mark.parametrize("dtype", DType)
-@each_architecture
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
 def test_fixed_kernel_compiles_without_a_warning(names, dtype, architecture):
     assert_compiles_cleanly(Module(names, dtype), architecture)
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-@pytest.mark.parametrize("seed", SEEDS)
-@each_architecture
-def test_template_compiles_without_a_warning(name, seed, architecture):
+@pytest.mark.parametrize("seed", range(8))
+def test_template_compiles_without_a_warning(name, seed):
     *_, program = random_case(TEMPLATES[name], seed)
-    assert_compiles_cleanly(module_of(program), architecture)
+    assert_compiles_cleanly(module_of(program), architecture_for(name, seed))
 
 
 @pytest.mark.parametrize("name", WITH_AN_EPILOGUE)
-@pytest.mark.parametrize(("seed", "architecture"), [(1, "sm_80"), (3, "sm_90"), (8, "sm_90")])
-def test_template_with_an_epilogue_compiles_without_a_warning(name, seed, architecture):
+@pytest.mark.parametrize("seed", [1, 3, 8])
+def test_template_with_an_epilogue_compiles_without_a_warning(name, seed):
     *_, program = random_case(TEMPLATES[name], seed, epilogue=True)
-    assert_compiles_cleanly(module_of(program), architecture)
+    assert_compiles_cleanly(module_of(program), architecture_for(name, seed))
 
 
 def test_every_file_is_compiled():
     present = {f"{path.parent.name}/{path.name}" for path in files(kernels).glob("*/*.cu")}
     programs = [random_case(kind, seed)[2] for kind in TEMPLATES.values() for seed in SEEDS]
-    programs += [of.random_case(seed)[2] for of in (toeplitz_cases, wgmma_cases) for seed in SEEDS]
     for task in (random_task(op, seed) for op in OPS for seed in SEEDS):
         programs += [reference_of(task), *some_programs(task, random.Random(0))]
         programs += filter(None, [KERNELS[task.op].derivation(task)])

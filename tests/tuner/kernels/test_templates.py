@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from convtune.tuner import rewrites
 from convtune.tuner.core.errors import UnsupportedError
 from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.spelling import DType
 from convtune.tuner.core.target import H100, Target
 from convtune.tuner.kernels.catalogue import KernelCatalogue
+from convtune.tuner.kernels.cost_model import memory_us
 from convtune.tuner.kernels.module import Module
 from convtune.tuner.kernels.registry import templates_for
 from convtune.tuner.operations.parsing import parse_problem
@@ -19,6 +21,7 @@ from tests.tuner.kernels.cases import (
     TEMPLATES,
     WITH_AN_EPILOGUE,
     assert_emulates_right,
+    assert_runs_right,
     random_case,
 )
 from tests.tuner.strategies import EPILOGUES
@@ -42,7 +45,18 @@ def test_random_setting_applies_the_epilogue(name, seed):
     assert_emulates_right(*random_case(TEMPLATES[name], seed, epilogue=True))
 
 
-@pytest.mark.parametrize("name", WITH_AN_EPILOGUE)
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("seed", range(30))
+def test_random_setting_gives_the_right_result_on_a_gpu(gpu_device, name, seed):
+    """The oracle is not the tuner's, and a block that stays has more tiles than in the sweep."""
+    problem, pass_, program = random_case(TEMPLATES[name], seed)
+    if name not in templates_for(problem.task(pass_), gpu_device.target):
+        pytest.skip("it declines this GPU")
+    assert_runs_right(gpu_device, problem, pass_, program)
+
+
+@pytest.mark.parametrize("name", ["stencil", "mma", "wgmma"])
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 def test_transposed_layer_has_a_bias_even_where_no_tap_reaches(name, layout):
     layer = {"input": [2, 4, 5, 6], "filter": [4, 21, 2, 2], "groups": 2, "transposed": True}
@@ -88,6 +102,23 @@ def test_nothing_is_compiled_against_a_time_that_it_could_not_beat():
     assert not catalogue.shortlist(10, 8)
 
 
+VIDEO_STEM = {"input": [8, 3, 16, 160, 160], "filter": [48, 3, 5, 7, 7], "stride": [1, 2, 2]}
+RESIDUAL = {"input": [128, 64, 56, 56], "filter": [64, 64, 3, 3]}
+
+
+@pytest.mark.parametrize(
+    ("layer", "pass_", "helps"),
+    [(VIDEO_STEM, "backward_filter", True), (RESIDUAL, "backward_data", False)],
+)
+def test_a_template_is_tried_in_a_rewrite_only_where_that_helps_it(layer, pass_, helps):
+    task = geometry(pass_, **layer, groups=1, dtype="bfloat16", layout="channels_last")
+    recipe = rewrites.recipe(task, rewrites.choices(task)[0])
+    outer, inner = (KernelCatalogue(GPU.id, each, H100) for each in (task, recipe.inner))
+    assert inner.shortlist(math.inf, 4)
+    moves_us = memory_us(H100, recipe.moved_bytes)
+    assert bool(inner.shortlist_within(outer, moves_us, math.inf, 8)) is helps
+
+
 @pytest.mark.parametrize(
     ("name", "fields", "rule"),
     [
@@ -97,6 +128,7 @@ def test_nothing_is_compiled_against_a_time_that_it_could_not_beat():
         ("mma", {"tf32": False}, "TF32"),
         ("mma", {"stride": 17}, "stride"),
         ("mma_filter", {}, "only the filter gradient"),
+        ("wgmma", {}, "not be depthwise"),
     ],
 )
 def test_unsupported_problem_names_the_rule(name, fields, rule):

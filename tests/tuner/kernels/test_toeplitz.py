@@ -1,4 +1,4 @@
-"""The Toeplitz templates: in the emulator, and on a GPU."""
+"""What is particular to the Toeplitz templates; test_templates.py has their random cases."""
 
 import pytest
 
@@ -7,9 +7,7 @@ from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.target import H100
 from convtune.tuner.operations.parsing import parse_problem
 from tests.tuner.emulator import module_of
-from tests.tuner.kernels.cases import assert_emulates_right, assert_runs_right
-from tests.tuner.kernels.nvrtc import assert_compiles_cleanly
-from tests.tuner.kernels.toeplitz_cases import random_case, template_for
+from tests.tuner.kernels.cases import assert_emulates_right, template_for
 
 DEPTHWISE = {"input": [5, 24, 28, 28], "filter": [24, 1, 7, 7], "groups": 24, "dtype": "bfloat16"}
 LAYERS = {
@@ -23,13 +21,8 @@ LAYERS = {
 
 def first_choice(layer, pass_):
     problem = parse_problem(DEPTHWISE | LAYERS[layer])
-    template = template_for(problem, pass_)
+    template = template_for("toeplitz", problem, pass_)
     return problem, pass_, template.program({**template.shortlist(1)[0], "processors": 2})
-
-
-@pytest.mark.parametrize("seed", range(36))
-def test_random_setting_gives_the_right_result(seed):
-    assert_emulates_right(*random_case(seed))
 
 
 @pytest.mark.parametrize("pass_", Pass)
@@ -38,15 +31,12 @@ def test_first_choice_gives_the_right_result(layer, pass_):
     assert_emulates_right(*first_choice(layer, pass_))
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_it_compiles_without_a_warning(seed):
-    assert_compiles_cleanly(module_of(random_case(seed)[2]), "sm_80")
-
-
 def test_blocks_that_meet_only_padding_are_not_multiplied():
     """Five diagonals would meet eight cells of a row, of which four hold the image."""
     problem = parse_problem(DEPTHWISE | {"filter": [24, 1, 31, 31], "padding": 15})
-    constants = module_of(template_for(problem, Pass.FORWARD).program({"w": 32})).constants
+    constants = module_of(
+        template_for("toeplitz", problem, Pass.FORWARD).program({"w": 32})
+    ).constants
     assert (constants["DIAGONALS"], constants["ROW_CELLS"]) == (5, (4, 4))
 
 
@@ -59,14 +49,9 @@ def test_blocks_that_meet_only_padding_are_not_multiplied():
         ({"stride": [1, 2]}, "no stride"),
         ({"dilation": [2, 1]}, "or dilation"),
         ({"filter": [24, 1, 1, 65], "padding": 32}, "at most 64 wide"),
+        ({"filter": [24, 1, 7, 3], "layout": "channels_last"}, "over 3 wide"),
     ],
 )
 def test_unsupported_problem_names_the_rule(fields, rule, pass_):
     with pytest.raises(UnsupportedError, match=rule):
-        template_for(parse_problem(DEPTHWISE | fields), pass_, H100)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(96))
-def test_random_setting_gives_the_right_result_on_a_gpu(gpu_device, seed):
-    assert_runs_right(gpu_device, *random_case(seed))
+        template_for("toeplitz", parse_problem(DEPTHWISE | fields), pass_, H100)

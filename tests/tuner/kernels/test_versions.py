@@ -17,7 +17,7 @@ from convtune.tuner.kernels.move.move import transfer_launch
 from convtune.tuner.kernels.registry import KERNELS, templates_for
 from tests.tuner.kernels.cases import TEMPLATES, WITH_AN_EPILOGUE, random_case
 from tests.tuner.operations.cases import OPS, random_task
-from tests.tuner.runtime.sweep import fused_geometry, sweep_geometry
+from tests.tuner.runtime.sweep import dense_geometry, fused_geometry, sweep_geometry
 
 # A released template must stay as it is, so add a changed one under a new name. Change a digest
 # only if the generators of random cases have changed, or what the kernels compute provably has not.
@@ -29,6 +29,13 @@ DIGESTS = {
     ("fused mma", 1): "53b70554f5c8",
     ("rewrites", 1): "ff371173d727",
     ("fused rewrites", 1): "d441c5e5d28f",
+    ("wgmma", 1): "e396c932afd5",
+    ("wgmma_filter", 1): "080701ddd49d",
+    ("toeplitz", 1): "988a4bfb60fc",
+    ("toeplitz_filter", 1): "21e0a2277eeb",
+    ("fused wgmma", 1): "c4d79fbd4416",
+    ("fused toeplitz", 1): "f7f67dfa1537",
+    ("as_gemm", 1): "f186aef2a290",
     ("bias_add elementwise", 1): "54e3f4779785",
     ("bias_grad native", 1): "821311169bdb",
     ("bias_grad reduction", 1): "5d0ad8fa341b",
@@ -37,6 +44,8 @@ DIGESTS = {
     ("lrn fused", 1): "b2871f93e64e",
     ("lrn looped", 1): "346cbee43782",
 }
+
+LATER_REWRITES = ["as_gemm"]
 
 _DRAWS = 12
 
@@ -49,9 +58,13 @@ def pointer(place):
     return Pointer(place.buffer.name, place.offset_bytes)
 
 
-def rewrite_programs(geometries):
+def rewrite_programs(geometries, later=None):
+    """Of one of the later rewrites, or else of all the first."""
     for g in map(geometries, range(6)):
-        for recipe in (rewrites.recipe(g, choice) for choice in rewrites.every_choice(g)):
+        for choice in rewrites.every_choice(g):
+            if (choice.rewrite if choice.rewrite in LATER_REWRITES else None) != later:
+                continue
+            recipe = rewrites.recipe(g, choice)
             moving = (step for step in recipe.steps if isinstance(step, rewrites.Transfer))
             yield from (Program((transfer_launch(step, g.dtype, pointer),)) for step in moving)
             if recipe.trailing:
@@ -74,6 +87,10 @@ PROGRAMS = {
     },
     ("rewrites", rewrites.VERSION): partial(rewrite_programs, sweep_geometry),
     ("fused rewrites", rewrites.VERSION): partial(rewrite_programs, fused_geometry),
+    **{
+        (name, rewrites.VERSION): partial(rewrite_programs, dense_geometry, name)
+        for name in LATER_REWRITES
+    },
     **{
         (f"{op} {kind.name}", kind.version): partial(operation_programs, op, kind.name)
         for op in OPS

@@ -1,4 +1,4 @@
-"""The Hopper templates: in the emulator, through the compiler, and on a GPU."""
+"""What is particular to the Hopper templates; test_templates.py has their random cases."""
 
 import math
 import re
@@ -12,8 +12,7 @@ from convtune.tuner.operations.parsing import parse_problem
 from convtune.tuner.runtime.cuda.nvrtc import compile_with_log, compiled
 from tests.tuner import emulator
 from tests.tuner.emulator import module_of
-from tests.tuner.kernels.cases import assert_emulates_right, assert_runs_right
-from tests.tuner.kernels.wgmma_cases import random_case, template_for
+from tests.tuner.kernels.cases import assert_emulates_right, assert_runs_right, template_for
 
 DENSE = {"input": [3, 48, 16, 16], "filter": [96, 48, 3, 3], "padding": 1, "dtype": "bfloat16"}
 FULL_SIZED = {
@@ -33,7 +32,7 @@ MANY_SUMS = [
 
 def many_sums_case(pass_, setting, **fields):
     problem = parse_problem({**DENSE, "filter": [256, 48, 3, 3], **fields})
-    program = template_for(problem, pass_).program({"w": 16, "processors": 2, **setting})
+    program = template_for("wgmma", problem, pass_).program({"w": 16, "processors": 2, **setting})
     constants = module_of(program).constants
     assert constants["CONSUMER_REGISTERS"] > constants["LAUNCH_REGISTERS"]
     return problem, pass_, program
@@ -43,12 +42,7 @@ def small_case(pass_, **fields):
     """Each block has several tiles, and one that writes images changes its job among them."""
     problem = parse_problem({**DENSE, **fields})
     setting = {"w": 16, "cells": 4, "outs": 32, "pixels": 128, "processors": 2}
-    return problem, pass_, template_for(problem, pass_).program(setting)
-
-
-@pytest.mark.parametrize("seed", range(28))
-def test_random_setting_gives_the_right_result(seed):
-    assert_emulates_right(*random_case(seed))
+    return problem, pass_, template_for("wgmma", problem, pass_).program(setting)
 
 
 @pytest.mark.parametrize("pass_", Pass)
@@ -85,7 +79,7 @@ def test_emulator_catches_a_fault_in_the_pipeline(monkeypatch, pass_, right, wro
 @pytest.mark.parametrize("architecture", [80, 89, 100, 120])
 def test_another_gpu_is_declined(pass_, architecture):
     with pytest.raises(UnsupportedError, match="only sm_90 has wgmma"):
-        template_for(parse_problem(DENSE), pass_, H100._replace(architecture=architecture))
+        template_for("wgmma", parse_problem(DENSE), pass_, H100._replace(architecture=architecture))
 
 
 @pytest.mark.parametrize("pass_", [Pass.FORWARD, Pass.BACKWARD_FILTER])
@@ -99,7 +93,7 @@ def test_another_gpu_is_declined(pass_, architecture):
 )
 def test_first_choice_has_the_registers_that_it_shares_out(layer, dtype, layout, pass_):
     problem = parse_problem({**FULL_SIZED[layer], "dtype": dtype, "layout": layout})
-    template = template_for(problem, pass_, H100)
+    template = template_for("wgmma", problem, pass_, H100)
     program = template.program(template.shortlist(1)[0])
     module = module_of(program)
     options = ["--std=c++17", "-arch=sm_90a", "--diag-suppress=177", "--ptxas-options=-v"]
@@ -123,7 +117,9 @@ def test_it_compiles_as_the_runtime_compiles(tmp_path, monkeypatch):
 
 def test_settings_that_differ_have_different_estimates():
     """The search takes equal estimates for one program."""
-    template = template_for(parse_problem(FULL_SIZED["resnet"] | {"dtype": "fp16"}), Pass.FORWARD)
+    template = template_for(
+        "wgmma", parse_problem(FULL_SIZED["resnet"] | {"dtype": "fp16"}), Pass.FORWARD
+    )
     usual = {"w": 64, "cells": 2, "outs": 64, "pixels": 256}
     changes = [{}, {"prefetch": 1}, {"stages": 3}, {"producers": 1}, {"consumers": 1}]
     estimates = {template.estimate_us(usual | change) for change in changes} - {math.inf}
@@ -131,20 +127,9 @@ def test_settings_that_differ_have_different_estimates():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(96))
-def test_random_setting_gives_the_right_result_on_a_gpu(hopper, seed):
-    assert_runs_right(hopper, *random_case(seed))
-
-
-@pytest.mark.gpu
 @pytest.mark.parametrize(("pass_", "setting"), MANY_SUMS)
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
-def test_warpgroups_trade_registers_on_a_gpu(hopper, pass_, setting, layout):
-    assert_runs_right(hopper, *many_sums_case(pass_, setting, layout=layout))
-
-
-@pytest.fixture
-def hopper(gpu_device):
+def test_warpgroups_trade_registers_on_a_gpu(gpu_device, pass_, setting, layout):
     if gpu_device.target.architecture != H100.architecture:
         pytest.skip("only sm_90 has wgmma")
-    return gpu_device
+    assert_runs_right(gpu_device, *many_sums_case(pass_, setting, layout=layout))

@@ -12,6 +12,7 @@ from convtune.tuner.core.environment import Device
 from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.target import H100
 from convtune.tuner.kernels.checks import checking_module
+from convtune.tuner.kernels.cost_model import usual_us
 from convtune.tuner.kernels.likely_sources import likely_sources
 from convtune.tuner.measure import precompiler
 from convtune.tuner.operations.parsing import parse_problem
@@ -31,6 +32,11 @@ STENCIL = KernelAlgorithm.of(GPU.id, "stencil", 1, {"h": 2})
 DESCRIBED_GPU = SimpleNamespace(environment=GPU, target=H100)
 
 
+def foreseen_at_quick(task, guesses=NO_GUESSES):
+    _, algorithms, count, share = UpcomingPass(task, Effort.QUICK, guesses).compile_order()
+    return set(likely_sources(task, H100, algorithms, count, share * usual_us(H100, task)))
+
+
 def sources_of(catalogue, algorithms):
     return {step.module.text for each in algorithms for step in catalogue.program(each).steps}
 
@@ -42,11 +48,12 @@ def test_it_foresees_what_the_worker_compiles_for_a_convolution(layer, monkeypat
     count = BUDGETS[Effort.QUICK].shortlist
     for task in map(problem.task, Pass):
         catalogue = ConvolutionCatalogue(DESCRIBED_GPU, task)
-        foreseen = set(likely_sources(task, H100, (), count))
-        for rival_us in (100, 10_000):
+        foreseen = set(likely_sources(task, H100, (), count, 400))
+        for rival_us in (100, 400):
             shortlist = catalogue.shortlist(rival_us, count)
             assert sources_of(catalogue, shortlist) <= foreseen
-            assert set(likely_sources(task, H100, shortlist, 0)) == sources_of(catalogue, shortlist)
+            guessed = likely_sources(task, H100, shortlist, 0, rival_us)
+            assert set(guessed) == sources_of(catalogue, shortlist)
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -54,14 +61,20 @@ def test_it_foresees_what_the_worker_compiles_for_any_operation(op):
     task = random_task(op, 1)
     catalogue = CudaCatalogue(DESCRIBED_GPU, task)
     tried = [*catalogue.kernels.likeliest(), *catalogue.shortlist(10_000, 2)]
-    assert set() < sources_of(catalogue, tried) <= set(likely_sources(task, H100, (), 2))
+    assert set() < sources_of(catalogue, tried) <= set(likely_sources(task, H100, (), 2, 10_000))
+
+
+def test_nothing_is_compiled_ahead_for_a_layer_that_cudnn_serves_well():
+    wide = {"input": [128, 2048, 7, 7], "filter": [512, 2048, 1, 1], "layout": "channels_last"}
+    task = parse_problem(wide | {"dtype": "bfloat16"}).task(Pass.FORWARD)
+    assert ConvolutionCatalogue(DESCRIBED_GPU, task).kernels.shortlist(10_000, 2)
+    assert not foreseen_at_quick(task)
 
 
 def test_a_trusted_guess_is_all_that_is_compiled():
     task = parse_problem(DEPTHWISE).task(Pass.FORWARD)
     unknown = KernelAlgorithm.of(GPU.id, "stencil", 1, {"h": 77})
-    order = UpcomingPass(task, Effort.QUICK, Guesses((unknown, STENCIL), True)).compile_order()
-    assert len(likely_sources(task, H100, order.guesses, order.shortlist)) == 1
+    assert len(foreseen_at_quick(task, Guesses((unknown, STENCIL), True))) == 1
 
 
 def test_the_worker_finds_the_kernels_compiled_even_after_a_stop(tmp_path, monkeypatch):
@@ -76,7 +89,8 @@ def test_the_worker_finds_the_kernels_compiled_even_after_a_stop(tmp_path, monke
     with Tuner(device, TunerOptions(cache_dir=tmp_path)) as tuner:
         for task in map(parse_problem(DEPTHWISE).task, (Pass.FORWARD, Pass.BACKWARD_FILTER)):
             tuner.expect([UpcomingPass(task, Effort.QUICK, NO_GUESSES)])
-            sources += likely_sources(task, H100, (), BUDGETS[Effort.QUICK].shortlist)
+            sources += foreseen_at_quick(task)
+            assert foreseen_at_quick(task)
             eventually(all_are_cached)
             tuner.stop_compiling()
     assert {nvrtc.compiled(source, 90)[:4] for source in sources} == {b"\x7fELF"}

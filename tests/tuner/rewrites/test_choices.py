@@ -18,6 +18,7 @@ DENSE = {"input": [32, 64, 28, 28], "filter": [64, 64, 3, 3], "padding": 1}
 STEM = {"input": [32, 3, 224, 224], "filter": [64, 3, 7, 7], "stride": 2, "padding": 3}
 PATCH = {"input": [32, 3, 224, 224], "filter": [768, 3, 16, 16], "stride": 16}
 POINTWISE = {"input": [32, 64, 56, 56], "filter": [128, 64, 1, 1]}
+DILATED = {"input": [8, 2048, 33, 33], "filter": [256, 2048, 3, 3], "padding": 12, "dilation": 12}
 GROUPED = {"input": [32, 128, 28, 28], "filter": [128, 4, 3, 3], "groups": 32}
 WIDE_DEPTHWISE = {"input": [8, 64, 28, 28], "filter": [64, 1, 9, 9], "groups": 64}
 HUGE_BATCH = {"input": [64, 128, 513, 513], "filter": [128, 128, 3, 3], "stride": 2}
@@ -45,6 +46,9 @@ def choice(name, **parameters):
         ("backward_filter", GROUPED | LAST, ["merge_groups"] * 3),
         ("backward_data", WIDE_DEPTHWISE | LAST, ["channels_first"]),
         ("forward", WIDE_DEPTHWISE, []),
+        ("forward", DILATED | LAST, []),
+        ("backward_filter", DILATED | LAST, ["as_gemm"]),
+        ("backward_filter", PATCH | {"dtype": "float32"}, [*["space_to_depth"] * 2, "as_gemm"]),
         ("forward", HUGE_BATCH | {"dtype": "float64"}, ["split"]),
     ],
 )
@@ -89,6 +93,7 @@ def test_no_rewrite_offers_what_it_then_refuses():
         (choice("space_to_depth", axes=4, last=1), "2 spatial axes"),
         (choice("space_to_depth", axes=1, last=1), "must have a stride"),
         (choice("as_forward"), "data gradient"),
+        (choice("as_gemm", dy=1, last=1), "must be a gradient"),
         (choice("depth_to_space"), "data gradient"),
         (choice("subsample", last=1), "one tap"),
         (choice("pad_channels", multiple=8), "need padding"),
@@ -108,6 +113,13 @@ def test_a_patch_embedding_moves_only_its_image(fields, last):
     assert steps.inner.w == (768, 768, 1, 1)
     assert steps.steps[-1].places[1:] == (Place(Buffer.SECOND, 0), Place(Buffer.OUT, 0))
     assert steps.temporary_bytes == steps.moved_bytes // 2 == 2 * math.prod(g.x)
+
+
+@pytest.mark.parametrize("direction", ["backward_data", "backward_filter"])
+def test_a_product_in_channels_last_leaves_the_wide_image_in_place(direction):
+    g = geometry(direction, **DILATED, **LAST)
+    steps = recipe(g, choice("as_gemm", dy=1, last=1))
+    assert steps.temporary_bytes == 2 * (9 * math.prod(g.y) + math.prod(g.w))
 
 
 def test_a_split_by_batch_can_run_in_place():

@@ -21,7 +21,7 @@ from tests.tuner.strategies import fused
 PROBLEMS = 120
 LEAST_USES = 8
 NOT_FOR = {
-    Pass.FORWARD: {"depth_to_space", "as_forward"},
+    Pass.FORWARD: {"depth_to_space", "as_forward", "as_gemm"},
     Pass.BACKWARD_DATA: {"unfold"},
     Pass.BACKWARD_FILTER: {"depth_to_space", "as_forward"},
 }

@@ -11,11 +11,16 @@ from convtune.tuner.core.program import WORKSPACE
 from convtune.tuner.kernels.conv.direct import DIRECT_VERSION
 from convtune.tuner.runtime.cuda.driver import current_gpu
 from convtune.tuner.runtime.cuda.registry import catalogue_for
-from tests.tuner.strategies import fused, random_thin_problem
+from tests.tuner.strategies import (
+    fused,
+    random_dense_problem,
+    random_depthwise_problem,
+    random_thin_problem,
+)
 
 SHORTLIST = BUDGETS[Effort.STANDARD].shortlist
 
-_SANITIZED_PROBLEMS = 40
+_SANITIZED_ONE_IN = 10
 _DRAWS = 30
 _CHOICES = 3
 
@@ -26,6 +31,24 @@ def sweep_geometry(seed, largest=72):
 
 def fused_geometry(seed, largest=72):
     return fused(random_thin_problem(random.Random(seed), largest), seed).task(Pass.FORWARD)
+
+
+def dense_geometry(seed, largest=72):
+    return _in_turn(random_dense_problem(random.Random(seed), largest), seed)
+
+
+def depthwise_geometry(seed, largest=72):
+    return _in_turn(random_depthwise_problem(random.Random(seed), largest), seed)
+
+
+def _in_turn(problem, seed):
+    """Each pass, and then one with an epilogue."""
+    if seed % 4 == 3:
+        return fused(problem, seed // 4).task(Pass.FORWARD)
+    return problem.task(list(Pass)[seed % 4])
+
+
+PROBLEMS = {sweep_geometry: 320, fused_geometry: 90, dense_geometry: 80, depthwise_geometry: 60}
 
 
 def generated_algorithms(device, geometry, source):
@@ -43,9 +66,10 @@ def generated_algorithms(device, geometry, source):
 
 
 def sanitized_cases(device):
-    for seed in range(_SANITIZED_PROBLEMS):
-        geometry = (sweep_geometry if seed % 4 else fused_geometry)(seed, largest=15)
-        yield geometry, generated_algorithms(device, geometry, random.Random(seed))
+    for draw, count in PROBLEMS.items():
+        for seed in range(count // _SANITIZED_ONE_IN):
+            geometry = draw(seed, largest=15)
+            yield geometry, generated_algorithms(device, geometry, random.Random(seed))
 
 
 def main():

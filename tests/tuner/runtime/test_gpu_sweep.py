@@ -14,17 +14,10 @@ from convtune.tuner.core.results import ProfileResult, Status
 from convtune.tuner.measure.devices import open_backend
 from convtune.tuner.measure.profiler import MemoryPolicy, Profiler
 from convtune.tuner.runtime.rules import Rules
-from tests.tuner.runtime.sweep import (
-    SHORTLIST,
-    fused_geometry,
-    generated_algorithms,
-    sweep_geometry,
-)
+from tests.tuner.runtime.sweep import PROBLEMS, SHORTLIST, generated_algorithms
 
 pytestmark = pytest.mark.gpu
 
-PROBLEMS = 320
-FUSED_PROBLEMS = 90
 DECLINED = (Status.UNSUPPORTED, Status.SKIPPED)
 
 
@@ -40,18 +33,11 @@ def checked(profiler, outcome):
     return (result.is_valid and profiler.confirm(outcome.algorithm)) or result
 
 
-@pytest.mark.parametrize("seed", range(PROBLEMS))
-def test_no_candidate_is_wrong(gpu_device, profiler, seed, record_property):
-    assert_none_wrong(gpu_device, profiler, sweep_geometry(seed), seed, record_property)
-
-
-@pytest.mark.parametrize("seed", range(FUSED_PROBLEMS))
-def test_no_candidate_with_an_epilogue_is_wrong(gpu_device, profiler, seed, record_property):
-    assert_none_wrong(gpu_device, profiler, fused_geometry(seed), seed, record_property)
-
-
-def assert_none_wrong(gpu_device, profiler, geometry, seed, record_property):
-    here = gpu_device.environment
+@pytest.mark.parametrize(
+    ("draw", "seed"), [(draw, seed) for draw, count in PROBLEMS.items() for seed in range(count)]
+)
+def test_no_candidate_is_wrong(gpu_device, profiler, draw, seed, record_property):
+    here, geometry = gpu_device.environment, draw(seed)
     profiler.open(geometry, MemoryPolicy())
     listed = profiler.shortlist(math.inf, SHORTLIST)
     listed += generated_algorithms(gpu_device, geometry, random.Random(seed))

@@ -41,6 +41,12 @@ def test_kernel_wins_by_measurement_and_cudnn_keeps_its_place():
     assert selection.speedup_vs_best_cudnn == 2.5
 
 
+def test_a_quick_search_compiles_only_for_a_clear_gain():
+    profiler = profiler_of([], [])
+    run_of(profiler, Effort.QUICK)
+    assert profiler.shortlisted_at_us == 80
+
+
 def test_leader_is_varied_while_that_gains():
     times = [(kernel(1), 80), (kernel(2), 60), (kernel(4), 40)]
     steps = [(kernel(1).name, [kernel(2)]), (kernel(2).name, [kernel(4)])]

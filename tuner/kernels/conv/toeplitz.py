@@ -16,6 +16,7 @@ from convtune.tuner.core.sizes import (
     round_up,
     widest_run,
 )
+from convtune.tuner.core.spelling import Layout
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES
@@ -31,6 +32,11 @@ _ITEM_POSITIONS = 4
 _MOST_TAPS = 64
 _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 28
+_NARROW_TAPS = 3
+
+# These were fitted to timings on an H200, as were the weights in the estimates.
+_ISSUE_RATE = 12
+_START_CLOCKS = 4800
 
 
 class ToeplitzTemplate(Template):
@@ -40,6 +46,9 @@ class ToeplitzTemplate(Template):
         require({*g.stride, *g.dilation} == {1}, "it takes no stride or dilation")
         require(max(g.w[2:]) <= _MOST_TAPS, f"a filter must be at most {_MOST_TAPS} wide")
         self.roles = Roles.of(g.with_axes(3), g.direction is Pass.BACKWARD_DATA)
+        # Such a filter gains less on tensor cores than the tiles' transposes cost.
+        is_narrow = g.w[-1] <= _NARROW_TAPS and g.layout is Layout.CHANNELS_LAST
+        require(not is_narrow, f"in channels last, a filter must be over {_NARROW_TAPS} wide")
         super().__init__(g.dtype, target)
 
     def _options(self) -> dict[str, list[int]]:
@@ -142,9 +151,9 @@ class Side:
             l2_bytes = nbytes * max(1, SECTOR_BYTES / (2 * self._channels))
         return cost_model.Clocks(
             alone=0,
-            issue=warps * (25 + 2 * self._runs + 3 * self._item_channels) / 4,
-            l1=warps * self._runs * lines + 1.25 * nbytes / LINE_BYTES,
-            l2=l2_bytes / cost_model.L2_BYTES_PER_CLOCK,
+            issue=warps * (25 + 2 * self._runs + 3 * self._item_channels) / _ISSUE_RATE,
+            l1=1.25 * warps * self._runs * lines + 1.5 * nbytes / LINE_BYTES,
+            l2=l2_bytes / 2 / cost_model.L2_BYTES_PER_CLOCK,
         )
 
 
@@ -233,24 +242,24 @@ class Tiles:
         }
 
     def kernel_us(self, products: int, fragments: int, words: int, ends: float) -> float:
-        """Each warp makes so many products and loads for a tile. Nothing here is fitted.
+        """Each warp makes so many products and loads for a tile.
 
         `ends` is the clocks that a block spends before its first tile and after its last.
         """
         warps = self.threads // WARP
         own = cost_model.Clocks(
             alone=0,
-            issue=warps * (products + fragments + words + 60) / 4,
+            issue=warps * (products + fragments + words + 60) / _ISSUE_RATE,
             l1=warps * (4 * fragments + words),
             tensor_cores=warps * products,
         )
         tile = cost_model.Clocks(
             *map(sum, zip(own, self.window.clocks(), self.plain.clocks(), strict=True))
         )
-        serial = 8 * products + 10 * fragments + 60 * (self.window.turns + self.plain.turns)
-        alone = max(serial, cost_model.MEMORY_LATENCY) + tile.l1 - own.l1
+        serial = 4 * products + 8 * fragments + 30 * (self.window.turns + self.plain.turns)
+        alone = max(serial, cost_model.MEMORY_LATENCY / 2) + (tile.l1 - own.l1) / 3
         block = cost_model.Clocks(
-            cost_model.MEMORY_LATENCY + ends + self.rounds * alone,
+            _START_CLOCKS + ends + self.rounds * alone,
             *(self.rounds * clocks for clocks in tile[1:]),
         )
         g = self.roles.geometry

@@ -6,9 +6,11 @@ from convtune.tuner.core.errors import require
 from convtune.tuner.core.sizes import LINE_BYTES, WARP, ceil_div, round_up
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
+from convtune.tuner.kernels.conv import mma
 from convtune.tuner.kernels.conv.mma_cells import CellTile, LoadCost, LoadMethod
 from convtune.tuner.kernels.module import Constant
 from convtune.tuner.kernels.template import Setting
+from convtune.tuner.operations.convolution.geometry import Geometry
 
 WARPGROUP = 4 * WARP
 
@@ -29,12 +31,16 @@ _LOAD_LATENCY = 850
 _DRAIN_CLOCKS = 700
 _OPERAND_WEIGHT = 1.35
 _SPILL_FACTOR = 1.2
+_GATHER_L1_WEIGHT = 0.35
 _ENDS_WEIGHT = 0.25
 _OVERLAP = 3
 
 
-def require_hopper(target: Target) -> None:
+def require_support(g: Geometry, target: Target) -> None:
     require(target.architecture == _HOPPER, f"only sm_{_HOPPER} has wgmma")
+    mma.require_support(g)
+    # The other templates are faster there.
+    require(g.groups == 1 or g.w[1] > 1, "the layer must not be depthwise")
 
 
 def block_options() -> dict[str, list[int]]:
@@ -44,6 +50,13 @@ def block_options() -> dict[str, list[int]]:
 def barrier_bytes(stages: int) -> int:
     """What follows them begins a line of the banks."""
     return round_up(16 * stages, LINE_BYTES)
+
+
+def load_cost(tile: CellTile, itemsize: int, threads: int) -> LoadCost:
+    cost = tile.cost(itemsize, threads)
+    if tile.loader is LoadMethod.GATHER and not tile.images.planar:
+        return cost._replace(l1_clocks=_GATHER_L1_WEIGHT * cost.l1_clocks)
+    return cost
 
 
 class Warpgroups:

@@ -10,7 +10,7 @@ from convtune.tuner.core.sizes import WARP, ceil_div, widest_run
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv import wgmma
-from convtune.tuner.kernels.conv.mma import Splits, Tiling, require_support, tiling_options
+from convtune.tuner.kernels.conv.mma import Splits, Tiling, tiling_options
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES, LoadCost, Packing
 from convtune.tuner.kernels.conv.roles import Roles
 from convtune.tuner.kernels.conv.sum_parts import sum_constants, sum_step, sum_us
@@ -41,9 +41,8 @@ class WgmmaFilter(Template):
     version: ClassVar = 1
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
-        wgmma.require_hopper(target)
+        wgmma.require_support(geometry, target)
         require(geometry.direction is Pass.BACKWARD_FILTER, "it has only the filter gradient")
-        require_support(geometry)
         self.roles = Roles.of_filter_gradient(geometry.with_axes(3))
         super().__init__(geometry.dtype, target)
 
@@ -124,7 +123,7 @@ class _Specialisation:
 
     def estimate_us(self) -> float:
         window = self._tiling.window
-        loads = window.cost(self._item, self._loaders), self._plain_cost()
+        loads = wgmma.load_cost(window, self._item, self._loaders), self._plain_cost()
         load = LoadCost._make(map(sum, zip(*loads, strict=True)))
         loading = self._groups.loading_clocks(window, load, self._loaders)
         tile = wgmma.TileClocks(
@@ -139,7 +138,7 @@ class _Specialisation:
         return wgmma.pipeline_us(self._target, moved, rounds, tile, waves * loading) + summing
 
     def _plain_cost(self) -> LoadCost:
-        as_channels = self._plain.cost(self._item, self._loaders)
+        as_channels = wgmma.load_cost(self._plain, self._item, self._loaders)
         if not self._pixel_cells:
             return as_channels
         cells, runs = 2 * self._steps * self._columns, CELL_BYTES // self._item // self._pixel_run

@@ -10,7 +10,7 @@ from convtune.tuner.core.sizes import LINE_BYTES, WARP, balanced, ceil_div, risi
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.conv import wgmma
-from convtune.tuner.kernels.conv.mma import Tiling, require_support, tiling_options
+from convtune.tuner.kernels.conv.mma import Tiling, tiling_options
 from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES
 from convtune.tuner.kernels.conv.mma_output import Columns, OutputTile, fold_options
 from convtune.tuner.kernels.conv.roles import Roles, images_arguments
@@ -48,9 +48,8 @@ class WgmmaImages(Template):
     version: ClassVar = 1
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
-        wgmma.require_hopper(target)
+        wgmma.require_support(geometry, target)
         require(geometry.direction is not Pass.BACKWARD_FILTER, "it has no filter gradient")
-        require_support(geometry)
         self.roles = Roles.of(geometry.with_axes(3), geometry.direction is Pass.BACKWARD_DATA)
         super().__init__(geometry.dtype, target)
 
@@ -143,7 +142,7 @@ class _Specialisation:
 
     def estimate_us(self) -> float:
         g, window, output = self._roles.geometry, self._tiling.window, self._output
-        load = window.cost(g.dtype.itemsize, self._movers)
+        load = wgmma.load_cost(window, g.dtype.itemsize, self._movers)
         loading = self._groups.loading_clocks(window, load, self._movers)
         writing = 160 * output.elements / output.run / self._movers
         # Bulk copies run far ahead of the products, and so cost less than their bytes.

@@ -53,9 +53,12 @@ class ConvolutionCatalogue(CudaCatalogue):
         for choice in rewrites.choices(self._task):
             recipe, inner = self._rewrite(choice)
             calls = sum(isinstance(step, InnerCall) for step in recipe.steps)
-            left_us = (rival_us - cost_model.memory_us(target, recipe.moved_bytes)) / calls
+            moves_us = cost_model.memory_us(target, recipe.moved_bytes)
+            left_us = (rival_us - moves_us) / calls
             if cost_model.floor_us(target, recipe.inner) + cost_model.LAUNCH_US < left_us:
-                found += [_wrapped(choice, a) for a in inner._first_tries(self, left_us, count)]
+                kernels = inner.kernels.shortlist_within(self.kernels, moves_us, left_us, count)
+                found += [_wrapped(choice, a) for a in inner._first_engines(count)]
+                found += [_wrapped(choice, a) for a in kernels]
         return found
 
     def variants(self, algorithm: Algorithm) -> list[Algorithm]:
@@ -114,13 +117,10 @@ class ConvolutionCatalogue(CudaCatalogue):
             if c.tier <= (Tier.LIKELY if is_slow_to_build(c.algorithm) else Tier.LONG_SHOT)
         ]
 
-    def _first_tries(
-        self, outer: "ConvolutionCatalogue", rival_us: float, count: int
-    ) -> list[Algorithm]:
+    def _first_engines(self, count: int) -> list[EngineAlgorithm]:
         """What a rewrite begins with on this, its inner problem."""
         engines = (a for a in self._engines.up_to(Tier.LIKELY) if not is_slow_to_build(a))
-        first_engines = islice(engines, min(count, _FIRST_INNER_ENGINES))
-        return [*first_engines, *self.kernels.shortlist_within(outer.kernels, rival_us, count)]
+        return list(islice(engines, min(count, _FIRST_INNER_ENGINES)))
 
 
 def _wrapped(choice: Choice, inner: Algorithm) -> RewriteAlgorithm:

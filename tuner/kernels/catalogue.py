@@ -11,6 +11,7 @@ from convtune.tuner.core.task import Task
 from convtune.tuner.kernels import cost_model
 from convtune.tuner.kernels.registry import template_named, templates_for
 from convtune.tuner.kernels.template import Setting, Template
+from convtune.tuner.rewrites.steps import Recipe
 
 # How far an estimate may be above the time to beat, or above another template's.
 _DOUBT_FACTOR = 1.25
@@ -38,7 +39,7 @@ class KernelCatalogue:
 
     def shortlist(self, rival_us: float, count: int) -> list[KernelAlgorithm]:
         """Up to `count` of the likeliest template, and half as many of another."""
-        if cost_model.floor_us(self._target, self._task) + cost_model.LAUNCH_US > rival_us:
+        if not cost_model.may_beat(self._target, self._task, rival_us):
             return []
         lists = [(t, settings) for t in self.templates.values() if (settings := t.shortlist(count))]
         lists.sort(key=lambda pair: pair[0].estimate_us(pair[1][0]))
@@ -54,16 +55,16 @@ class KernelCatalogue:
         return chosen
 
     def shortlist_within(
-        self, outer: "KernelCatalogue", moves_us: float, rival_us: float, count: int
+        self, outer: "KernelCatalogue", recipe: Recipe, rival_us: float, count: int
     ) -> list[KernelAlgorithm]:
-        """For the inner problem of a rewrite of `outer`'s. `rival_us` is what its moves leave."""
+        """For the inner problem of a rewrite of `outer`'s, against a time for the whole."""
+        left_us = cost_model.inner_us(self._target, recipe, rival_us)
         # The templates pad, fold and merge for themselves, so a rewrite seldom helps, and gets no
         # benefit of the doubt. But some do better channels first.
-        transposed = outer._task.layout is Layout.CHANNELS_LAST is not self._task.layout
-        if not transposed:
-            own_us = outer._least_estimate_us - moves_us - cost_model.LAUNCH_US
-            rival_us = min(rival_us, own_us / _DOUBT_FACTOR)
-        return self.shortlist(rival_us, count // 2)
+        if (outer._task.layout, self._task.layout) != (Layout.CHANNELS_LAST, Layout.CHANNELS_FIRST):
+            alone_us = cost_model.inner_us(self._target, recipe, outer._least_estimate_us)
+            left_us = min(left_us, (alone_us - cost_model.LAUNCH_US) / _DOUBT_FACTOR)
+        return self.shortlist(left_us, count // 2)
 
     @functools.cached_property
     def _least_estimate_us(self) -> float:

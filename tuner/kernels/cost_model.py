@@ -8,6 +8,7 @@ from convtune.tuner.core.sizes import ceil_div
 from convtune.tuner.core.spelling import DType
 from convtune.tuner.core.target import H100, Target
 from convtune.tuner.core.task import Task
+from convtune.tuner.rewrites.steps import InnerCall, Recipe
 
 LAUNCH_US = 2.0
 MEMORY_LATENCY = 1200
@@ -43,8 +44,20 @@ def room_us(target: Target, task: Task, best_us: float | None) -> float:
 
 
 def usual_us(target: Target, task: Task) -> float:
-    """What cuDNN takes for such a layer."""
+    """What cuDNN takes for a layer of a kind that it serves well. On the others it may crawl."""
+    if task.usual_gain > 1:
+        return math.inf
     return floor_us(target, task) + LAUNCH_US + room_us(target, task, None)
+
+
+def may_beat(target: Target, task: Task, rival_us: float) -> bool:
+    return floor_us(target, task) + LAUNCH_US < rival_us
+
+
+def inner_us(target: Target, recipe: Recipe, whole_us: float) -> float:
+    """What a rewrite's moves leave of a time, for each call of its inner problem."""
+    calls = sum(isinstance(step, InnerCall) for step in recipe.steps)
+    return (whole_us - memory_us(target, recipe.moved_bytes)) / calls
 
 
 def resident_blocks(target: Target, threads: int, registers: int, shared_bytes: int) -> int:

@@ -48,8 +48,7 @@ def _shortlisted(task: Task, target: Target, count: int, rival_us: float) -> Ite
         return
     for choice in rewrites.choices(task):
         recipe = rewrites.recipe(task, choice)
-        yield rewrite_program(task, recipe, Program(()))
-        inner = KernelCatalogue(_ANYWHERE, recipe.inner, target)
-        moves_us = cost_model.memory_us(target, recipe.moved_bytes)
-        within = inner.shortlist_within(kernels, moves_us, rival_us - moves_us, count)
-        yield from map(inner.program, within)
+        if cost_model.may_beat(target, recipe.inner, cost_model.inner_us(target, recipe, rival_us)):
+            yield rewrite_program(task, recipe, Program(()))
+            inner = KernelCatalogue(_ANYWHERE, recipe.inner, target)
+            yield from map(inner.program, inner.shortlist_within(kernels, recipe, rival_us, count))

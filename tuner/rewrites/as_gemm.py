@@ -17,10 +17,13 @@ from convtune.tuner.rewrites.rewrite import (
     taps,
     vector_channels,
 )
+from convtune.tuner.rewrites.split import INDEX_LIMIT
 
 _LEAST_INPUTS = 512
 """With fewer, the copies of `dy` take longer than the product."""
 _INPUTS_PER_OUTPUT = 4
+_MOST_GROWTH = 4
+"""How many times larger than `x` the copies of `dy` may be."""
 _LEAST_WIDTH = 256
 
 
@@ -88,7 +91,10 @@ def offers(g: Geometry) -> Offers:
         if needs_planes and is_wide and g.layout is Layout.CHANNELS_FIRST:
             yield {"dy": 0, "last": 0}
     elif max(g.stride) == 1 and inputs >= max(_LEAST_INPUTS, _INPUTS_PER_OUTPUT * outputs):
-        yield {"dy": 1, "last": int(not needs_planes)}
+        copied = outputs * taps(g)
+        copied_bytes = copied * math.prod(g.x) // inputs * g.dtype.itemsize
+        if copied <= _MOST_GROWTH * inputs and copied_bytes < INDEX_LIMIT:
+            yield {"dy": 1, "last": int(not needs_planes)}
 
 
 REWRITE = Rewrite("as_gemm", restate, offers, {"dy": FLAG, "last": FLAG})

@@ -11,7 +11,6 @@ from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.spelling import DType
 from convtune.tuner.core.target import H100, Target
 from convtune.tuner.kernels.catalogue import KernelCatalogue
-from convtune.tuner.kernels.cost_model import memory_us
 from convtune.tuner.kernels.module import Module
 from convtune.tuner.kernels.registry import templates_for
 from convtune.tuner.operations.parsing import parse_problem
@@ -108,15 +107,18 @@ RESIDUAL = {"input": [128, 64, 56, 56], "filter": [64, 64, 3, 3]}
 
 @pytest.mark.parametrize(
     ("layer", "pass_", "helps"),
-    [(VIDEO_STEM, "backward_filter", True), (RESIDUAL, "backward_data", False)],
+    [
+        (VIDEO_STEM, "backward_filter", True),
+        (RESIDUAL, "backward_data", False),
+        (RESIDUAL | {"input": [96, 64, 513, 513]}, "forward", False),
+    ],
 )
 def test_a_template_is_tried_in_a_rewrite_only_where_that_helps_it(layer, pass_, helps):
     task = geometry(pass_, **layer, groups=1, dtype="bfloat16", layout="channels_last")
     recipe = rewrites.recipe(task, rewrites.choices(task)[0])
     outer, inner = (KernelCatalogue(GPU.id, each, H100) for each in (task, recipe.inner))
     assert inner.shortlist(math.inf, 4)
-    moves_us = memory_us(H100, recipe.moved_bytes)
-    assert bool(inner.shortlist_within(outer, moves_us, math.inf, 8)) is helps
+    assert bool(inner.shortlist_within(outer, recipe, math.inf, 8)) is helps
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from convtune.tuner.kernels.move.move import transfer_launch
 from convtune.tuner.kernels.registry import KERNELS, templates_for
 from tests.tuner.kernels.cases import TEMPLATES, WITH_AN_EPILOGUE, random_case
 from tests.tuner.operations.cases import OPS, random_task
-from tests.tuner.runtime.sweep import dense_geometry, fused_geometry, sweep_geometry
+from tests.tuner.rewrites.cases import geometry
+from tests.tuner.runtime.sweep import fused_geometry, sweep_geometry
 
 # A released template must stay as it is, so add a changed one under a new name. Change a digest
 # only if the generators of random cases have changed, or what the kernels compute provably has not.
@@ -35,7 +36,7 @@ DIGESTS = {
     ("toeplitz_filter", 1): "21e0a2277eeb",
     ("fused wgmma", 1): "c4d79fbd4416",
     ("fused toeplitz", 1): "f7f67dfa1537",
-    ("as_gemm", 1): "f186aef2a290",
+    ("as_gemm", 1): "75104e8cce66",
     ("bias_add elementwise", 1): "54e3f4779785",
     ("bias_grad native", 1): "821311169bdb",
     ("bias_grad reduction", 1): "5d0ad8fa341b",
@@ -44,8 +45,6 @@ DIGESTS = {
     ("lrn fused", 1): "b2871f93e64e",
     ("lrn looped", 1): "346cbee43782",
 }
-
-LATER_REWRITES = ["as_gemm"]
 
 _DRAWS = 12
 
@@ -58,17 +57,29 @@ def pointer(place):
     return Pointer(place.buffer.name, place.offset_bytes)
 
 
-def rewrite_programs(geometries, later=None):
-    """Of one of the later rewrites, or else of all the first."""
+def move_programs(g, choices):
+    for recipe in (rewrites.recipe(g, choice) for choice in choices):
+        moving = (step for step in recipe.steps if isinstance(step, rewrites.Transfer))
+        yield from (Program((transfer_launch(step, g.dtype, pointer),)) for step in moving)
+        if recipe.trailing:
+            yield Program(epilogue_steps(g, H100))
+
+
+def rewrite_programs(geometries):
     for g in map(geometries, range(6)):
-        for choice in rewrites.every_choice(g):
-            if (choice.rewrite if choice.rewrite in LATER_REWRITES else None) != later:
-                continue
-            recipe = rewrites.recipe(g, choice)
-            moving = (step for step in recipe.steps if isinstance(step, rewrites.Transfer))
-            yield from (Program((transfer_launch(step, g.dtype, pointer),)) for step in moving)
-            if recipe.trailing:
-                yield Program(epilogue_steps(g, H100))
+        yield from move_programs(g, [c for c in rewrites.every_choice(g) if c.rewrite != "as_gemm"])
+
+
+def as_gemm_programs():
+    """Random problems seldom suit it. The inner problems are fixed by a template's source."""
+    for stride, pass_ in ((1, "backward_data"), (1, "backward_filter"), (2, "backward_filter")):
+        for batch in (3, 8):
+            layer = {"input": [batch, 5, 9, 7], "filter": [6, 5, 3, 2], "stride": stride}
+            g = geometry(pass_, **layer, padding=1, dilation=2)
+            choices = [c for c in rewrites.every_choice(g) if c.rewrite == "as_gemm"]
+            yield from move_programs(g, choices)
+            for choice in choices:
+                yield TEMPLATES["stencil"](rewrites.inner_geometry(g, choice), H100).program({})
 
 
 def operation_programs(op, name):
@@ -87,10 +98,7 @@ PROGRAMS = {
     },
     ("rewrites", rewrites.VERSION): partial(rewrite_programs, sweep_geometry),
     ("fused rewrites", rewrites.VERSION): partial(rewrite_programs, fused_geometry),
-    **{
-        (name, rewrites.VERSION): partial(rewrite_programs, dense_geometry, name)
-        for name in LATER_REWRITES
-    },
+    ("as_gemm", rewrites.VERSION): as_gemm_programs,
     **{
         (f"{op} {kind.name}", kind.version): partial(operation_programs, op, kind.name)
         for op in OPS

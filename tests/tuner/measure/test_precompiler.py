@@ -45,12 +45,13 @@ def sources_of(catalogue, algorithms):
 def test_it_foresees_what_the_worker_compiles_for_a_convolution(layer, monkeypatch):
     monkeypatch.setattr(EngineCatalogue, "candidates", [])
     problem = parse_problem({name: value for name, value in layer.items() if name != "label"})
-    count = BUDGETS[Effort.QUICK].shortlist
+    budget = BUDGETS[Effort.QUICK]
     for task in map(problem.task, Pass):
         catalogue = ConvolutionCatalogue(DESCRIBED_GPU, task)
-        foreseen = set(likely_sources(task, H100, (), count, 400))
-        for rival_us in (100, 400):
-            shortlist = catalogue.shortlist(rival_us, count)
+        foreseen = foreseen_at_quick(task)
+        slowest_us = min(budget.rival_share * usual_us(H100, task), 10_000)
+        for rival_us in (min(slowest_us, 100), slowest_us):
+            shortlist = catalogue.shortlist(rival_us, budget.shortlist)
             assert sources_of(catalogue, shortlist) <= foreseen
             guessed = likely_sources(task, H100, shortlist, 0, rival_us)
             assert set(guessed) == sources_of(catalogue, shortlist)
@@ -65,9 +66,9 @@ def test_it_foresees_what_the_worker_compiles_for_any_operation(op):
 
 
 def test_nothing_is_compiled_ahead_for_a_layer_that_cudnn_serves_well():
-    wide = {"input": [128, 2048, 7, 7], "filter": [512, 2048, 1, 1], "layout": "channels_last"}
-    task = parse_problem(wide | {"dtype": "bfloat16"}).task(Pass.FORWARD)
-    assert ConvolutionCatalogue(DESCRIBED_GPU, task).kernels.shortlist(10_000, 2)
+    wide = {"input": [128, 256, 14, 14], "filter": [256, 256, 3, 3], "layout": "channels_last"}
+    task = parse_problem(wide | {"padding": 1, "dtype": "bfloat16"}).task(Pass.BACKWARD_DATA)
+    assert len(likely_sources(task, H100, (), 2, 10_000)) > 2
     assert not foreseen_at_quick(task)
 
 

@@ -48,6 +48,8 @@ def choice(name, **parameters):
         ("forward", WIDE_DEPTHWISE, []),
         ("forward", DILATED | LAST, []),
         ("backward_filter", DILATED | LAST, ["as_gemm"]),
+        ("backward_filter", DILATED | LAST | {"filter": [256, 2048, 7, 7], "dilation": 1}, []),
+        ("backward_filter", DILATED | LAST | {"input": [460, 2048, 33, 33]}, []),
         ("backward_filter", PATCH | {"dtype": "float32"}, [*["space_to_depth"] * 2, "as_gemm"]),
         ("forward", HUGE_BATCH | {"dtype": "float64"}, ["split"]),
     ],

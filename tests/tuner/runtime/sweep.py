@@ -9,6 +9,7 @@ from convtune.tuner.core.effort import BUDGETS, Effort
 from convtune.tuner.core.problem import Pass
 from convtune.tuner.core.program import WORKSPACE
 from convtune.tuner.kernels.conv.direct import DIRECT_VERSION
+from convtune.tuner.operations.parsing import parse_problem
 from convtune.tuner.runtime.cuda.driver import current_gpu
 from convtune.tuner.runtime.cuda.registry import catalogue_for
 from tests.tuner.strategies import (
@@ -42,7 +43,10 @@ def depthwise_geometry(seed, largest=72):
 
 
 def _in_turn(problem, seed):
-    """Each pass, and then one with an epilogue."""
+    """Each pass, and then one with an epilogue. Larger batches put many images in a tile."""
+    fields = problem.model_dump(mode="json", exclude={"output"})
+    fields["input"][0] *= [1, 8, 5][seed % 3]
+    problem = parse_problem(fields)
     if seed % 4 == 3:
         return fused(problem, seed // 4).task(Pass.FORWARD)
     return problem.task(list(Pass)[seed % 4])

@@ -23,7 +23,7 @@ from convtune.tuner.kernels.conv.direct import DIRECT_VERSION, direct_program
 from convtune.tuner.kernels.module import OLDEST_ARCHITECTURE
 from convtune.tuner.kernels.move.rewrite_program import rewrite_program
 from convtune.tuner.operations.convolution.geometry import Geometry
-from convtune.tuner.rewrites import InnerCall, Recipe
+from convtune.tuner.rewrites import Recipe
 from convtune.tuner.runtime.catalogue import Candidate
 from convtune.tuner.runtime.cuda.catalogue import BINDING_VERSION, CudaCatalogue
 from convtune.tuner.runtime.cuda.engine_catalogue import EngineCatalogue
@@ -52,11 +52,9 @@ class ConvolutionCatalogue(CudaCatalogue):
         found, target = super().shortlist(rival_us, count), self._gpu.target
         for choice in rewrites.choices(self._task):
             recipe, inner = self._rewrite(choice)
-            calls = sum(isinstance(step, InnerCall) for step in recipe.steps)
-            moves_us = cost_model.memory_us(target, recipe.moved_bytes)
-            left_us = (rival_us - moves_us) / calls
-            if cost_model.floor_us(target, recipe.inner) + cost_model.LAUNCH_US < left_us:
-                kernels = inner.kernels.shortlist_within(self.kernels, moves_us, left_us, count)
+            left_us = cost_model.inner_us(target, recipe, rival_us)
+            if cost_model.may_beat(target, recipe.inner, left_us):
+                kernels = inner.kernels.shortlist_within(self.kernels, recipe, rival_us, count)
                 found += [_wrapped(choice, a) for a in inner._first_engines(count)]
                 found += [_wrapped(choice, a) for a in kernels]
         return found

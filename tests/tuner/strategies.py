@@ -85,14 +85,16 @@ def random_dense_problem(random, largest=40):
 
 
 def random_depthwise_problem(random, largest=40):
-    """In 16 bits, with no stride or dilation."""
+    """With no stride or dilation."""
     groups = random.choice([1, 3, 6, 8, 20, 36, 40])
     while True:
         fields = _random_problem(random, largest, lambda _: (groups, 1, 1)).model_dump(mode="json")
-        plain = {"stride": 1, "dilation": 1, "output_padding": 0}
+        plain = {"stride": 1, "dilation": 1, "output_padding": 0, "tf32": True}
         del fields["output"]
         with suppress(InvalidInputError):
-            return parse_problem(fields | plain | {"dtype": random.choice(["fp16", "bf16"])})
+            return parse_problem(
+                fields | plain | {"dtype": random.choice(["fp16", "bf16", "fp32"])}
+            )
 
 
 def _random_problem(random, largest, channels):

@@ -1,19 +1,22 @@
 // Tiles for a depthwise layer on tensor cores; see toeplitz.py.
 //
 // Along a row, a filter is a Toeplitz matrix, whose 8x8 blocks differ only by their diagonal. So a
-// tile keeps each channel's rows apart, whatever the tensor's layout, in cells of 8 positions. A
+// tile keeps each channel's rows apart, whatever the tensor's layout, in octets of 8 positions. A
 // strip is FOLD rows of the plain tile, and a product takes 16 strips and a pair of window rows.
+// Shared memory is counted in cells of 16 bytes, and each cell of an octet has its own product.
 
 typedef Bits<16> Cell;
 
+constexpr int CELL_ITEMS = 16 / ITEM, OCTET_CELLS = 8 / CELL_ITEMS;
 constexpr int WARPS = THREADS / 32, JOBS = ceil_div(GROUPS, CHANNELS);
 constexpr int STRIP_COUNT = volume(STRIPS), STRIP_SETS = ceil_div(STRIP_COUNT, 16);
 // An item is 4 neighbouring positions of this many channels.
-constexpr int ITEM_CHANNELS = CHANNELS < 8 ? CHANNELS : 8, ITEM_GROUPS = CHANNELS / ITEM_CHANNELS;
+constexpr int ITEM_CHANNELS = CHANNELS < CELL_ITEMS ? CHANNELS : CELL_ITEMS;
+constexpr int ITEM_GROUPS = CHANNELS / ITEM_CHANNELS;
 
 template <int SIDE>
 __device__ __forceinline__ int plane_cell(unsigned channel) {
-  return channel * PLANE[SIDE] + channel / 8 * SKEW;
+  return channel * PLANE[SIDE] + channel / CELL_ITEMS * SKEW;
 }
 
 // Rows are sorted by their place in a strip, so that those of neighbouring strips are neighbours.
@@ -29,10 +32,10 @@ __device__ __forceinline__ int strip_cell(int strip) {
   return row_cell<SIDE>(p[N], p[D], p[H] * FOLD);
 }
 
-// The plain cell that a window cell meets on this diagonal, or -1.
-__device__ constexpr int plain_cell(int window_cell, int diagonal) {
-  int cell = window_cell + FIRST_CELL - diagonal;
-  return cell >= 0 && cell < ROW_CELLS[PLAIN] ? cell : -1;
+// The plain octet that a window octet meets on this diagonal, or -1.
+__device__ constexpr int plain_octet(int window_octet, int diagonal) {
+  int octet = window_octet + FIRST_OCTET - diagonal;
+  return octet >= 0 && octet < ROW_OCTETS[PLAIN] ? octet : -1;
 }
 
 // Padding that every tile has is never loaded, and stays as this leaves it.
@@ -40,14 +43,21 @@ __device__ __forceinline__ void clear(Cell* cells, int count) {
   for (int i = threadIdx.x; i < count; i += THREADS) cells[i] = {};
 }
 
-// The word of two elements, which are numbered through all the runs.
-template <int BYTES, int COUNT>
-__device__ __forceinline__ unsigned pair_of(const Bits<BYTES> (&runs)[COUNT], int low, int high) {
-  constexpr int LENGTH = BYTES / 2;
-  auto word = [&](int e) { return runs[e / LENGTH].word[e % LENGTH / 2]; };
-  int low_half = low % LENGTH % 2, high_half = high % LENGTH % 2;
-  if (LENGTH > 1 && high == low + 1 && !low_half) return word(low);
-  return __byte_perm(word(low), word(high), 0x5410 + 0x22 * low_half + 0x2200 * high_half);
+// COUNT elements of the runs as one run. number(i) counts through all the runs to its i-th.
+template <int COUNT, int BYTES, int RUNS, class Number>
+__device__ __forceinline__ Run<COUNT> picked(const Bits<BYTES> (&runs)[RUNS], Number number) {
+  constexpr int LENGTH = BYTES / ITEM;
+  auto word = [&](int e) { return runs[e / LENGTH].word[e % LENGTH * ITEM / 4]; };
+  Run<COUNT> run;
+#pragma unroll
+  for (int i = 0; i < ceil_div(COUNT * ITEM, 4); ++i) {
+    int low = number(i * 4 / ITEM), high = number((2 * i + 1) % COUNT);
+    int low_half = low % LENGTH % 2, high_half = high % LENGTH % 2;
+    bool is_word = ITEM == 4 || (LENGTH > 1 && high == low + 1 && !low_half);
+    int halves = 0x5410 + 0x22 * low_half + 0x2200 * high_half;
+    run.word[i] = is_word ? word(low) : __byte_perm(word(low), word(high), halves);
+  }
+  return run;
 }
 
 // Its elements are numbered in the tensor's own order, and move to and from there in RUNS runs.
@@ -81,9 +91,9 @@ struct Item {
   }
 
   // The 4 positions of its c-th channel.
-  __device__ __forceinline__ Bits<8>& quad(Cell* cells, int c) const {
+  __device__ __forceinline__ Run<4>& quad(Cell* cells, int c) const {
     cells += plane_cell<SIDE>(channel) + row_cell<SIDE>(in_tile[N], in_tile[D], in_tile[H]);
-    return ((Bits<8>*)(cells + c * PLANE[SIDE]))[(unsigned)in_tile[W] / 4];
+    return ((Run<4>*)(cells + c * PLANE[SIDE]))[(unsigned)in_tile[W] / 4];
   }
 
   // Calls visit(run, offset in the tensor, whether it is inside) for each of its runs.
@@ -129,10 +139,10 @@ struct Prefetched {
       Own item(turn);
 #pragma unroll
       for (int c = 0; c < ITEM_CHANNELS; ++c) {
-        auto word = [&](int shift) {
-          return pair_of(runs[turn], Own::element_at(c, shift), Own::element_at(c, shift + 1));
-        };
-        if (item.real) item.quad(cells, c) = {{word(0), word(2)}};
+        Run<4> quad = picked<4>(runs[turn], [&](int shift) { return Own::element_at(c, shift); });
+#pragma unroll
+        for (int i = 0; i < 4 * (ITEM == 4); ++i) quad.word[i] = round_to_tf32(quad.word[i]);
+        if (item.real) item.quad(cells, c) = quad;
       }
     }
   }

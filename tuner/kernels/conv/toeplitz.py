@@ -25,9 +25,10 @@ from convtune.tuner.kernels.module import Constant
 from convtune.tuner.kernels.template import Setting, Template, grid_options, grid_processors
 from convtune.tuner.operations.convolution.geometry import Geometry
 
-CELL = 8
-"""Positions in a cell. As many cells fill the banks of shared memory."""
+OCTET = 8
+"""The positions of a row that a block of the Toeplitz matrix spans."""
 
+_BANK_CELLS = 8
 _ITEM_POSITIONS = 4
 _MOST_TAPS = 64
 _MOST_REGISTERS = 255
@@ -41,14 +42,17 @@ _START_CLOCKS = 4800
 
 class ToeplitzTemplate(Template):
     def __init__(self, g: Geometry, target: Target) -> None:
-        require(g.dtype.itemsize == 2, "it takes only 16-bit types")
+        require(g.may_use_tensor_cores, "tensor cores would use TF32, which this problem forbids")
         require(g.x[1] == g.y[1] == g.groups, "each group must have one input and one output")
         require({*g.stride, *g.dilation} == {1}, "it takes no stride or dilation")
         require(max(g.w[2:]) <= _MOST_TAPS, f"a filter must be at most {_MOST_TAPS} wide")
         self.roles = Roles.of(g.with_axes(3), g.direction is Pass.BACKWARD_DATA)
-        # Such a filter gains less on tensor cores than the tiles' transposes cost.
-        is_narrow = g.w[-1] <= _NARROW_TAPS and g.layout is Layout.CHANNELS_LAST
-        require(not is_narrow, f"in channels last, a filter must be over {_NARROW_TAPS} wide")
+        # Elsewhere the stencil is the faster for such a filter.
+        may_be_narrow = g.dtype.itemsize == 2 and g.layout is Layout.CHANNELS_FIRST
+        require(
+            may_be_narrow or g.w[-1] > _NARROW_TAPS,
+            f"in channels last or float32, a filter must be over {_NARROW_TAPS} wide",
+        )
         super().__init__(g.dtype, target)
 
     def _options(self) -> dict[str, list[int]]:
@@ -66,26 +70,26 @@ class ToeplitzTemplate(Template):
 
 
 class Band(NamedTuple):
-    """Which cells of a window row meet which of a plain row."""
+    """Which octets of a window row meet which of a plain row."""
 
     shift: int
-    """How far before the plain row the window row begins, unless its first cells are left out."""
+    """How far before the plain row the window row begins, unless its first octets are left out."""
     lead: int
     """How many of those positions no tap reaches."""
     diagonals: int
-    cells: range
+    octets: range
     """The window's, less those that are padding in every tile."""
     products: int
 
     @classmethod
-    def of(cls, shift: int, pad: int, taps: int, plain_cells: int, width: int | None) -> Self:
+    def of(cls, shift: int, pad: int, taps: int, plain_octets: int, width: int | None) -> Self:
         """`width` is the window's, if one tile spans it."""
-        diagonals = ceil_div(shift - pad + taps + CELL - 1, CELL)
-        cells = range(plain_cells + diagonals - 1)
+        diagonals = ceil_div(shift - pad + taps + OCTET - 1, OCTET)
+        octets = range(plain_octets + diagonals - 1)
         if width is not None:
-            cells = cells[max(shift // CELL, 0) : max(ceil_div(shift + width, CELL), 0)]
-        products = sum(0 <= cell - k < plain_cells for cell in cells for k in range(diagonals))
-        return cls(shift, shift - pad, diagonals, cells, products)
+            octets = octets[max(shift // OCTET, 0) : max(ceil_div(shift + width, OCTET), 0)]
+        products = sum(0 <= octet - k < plain_octets for octet in octets for k in range(diagonals))
+        return cls(shift, shift - pad, diagonals, octets, products)
 
 
 class Side:
@@ -93,7 +97,7 @@ class Side:
 
     def __init__(self, tiles: "Tiles", images: Images, origin: Sizes, extents: Sizes) -> None:
         self._images, self._origin, self._channels = images, origin, tiles.channels
-        self.row_cells = extents[3] // CELL
+        self._itemsize, self.row_octets = tiles.itemsize, extents[3] // OCTET
         self._lay_out(tiles, extents)
         first, last = [0, 0, 0, 0], list(extents)
         for axis in (axis for axis, count in enumerate(tiles.counts) if count == 1):
@@ -103,27 +107,29 @@ class Side:
         first[3] -= first[3] % _ITEM_POSITIONS
         *rest, wide = (end - start for start, end in zip(first, last, strict=True))
         self._first, self._box = tuple(first), (*rest, ceil_div(wide, _ITEM_POSITIONS))
-        self._item_channels = min(tiles.channels, CELL)
+        self._item_channels = tiles.item_channels
         self._items = math.prod(self._box) * tiles.channels // self._item_channels
-        self._run = widest_run(CELL, images.channels)
+        self._run = widest_run(self._item_channels, images.channels)
         if images.planar:
             self._run = widest_run(_ITEM_POSITIONS, images.sizes[3], origin[3])
         self._runs = _ITEM_POSITIONS * self._item_channels // self._run
         self.turns = ceil_div(self._items, tiles.threads)
-        self.registers = self.turns * self._runs * ceil_div(self._run, 2)
+        self.registers = self.turns * self._runs * ceil_div(self._run * self._itemsize, 4)
 
     def _lay_out(self, tiles: "Tiles", extents: Sizes) -> None:
         """Any eight strips in a row are in different banks, as are a strip's two rows."""
 
         def padded(cells: int, residue: int) -> int:
-            return cells + (residue - cells) % CELL
+            return cells + (residue - cells) % _BANK_CELLS
 
-        row, (_, deep, strips, _) = self.row_cells | 1, tiles.strips
-        self._phase = padded(extents[2] // tiles.fold * row, CELL // 2)
+        row, (_, deep, strips, _) = tiles.octet_cells * self.row_octets | 1, tiles.strips
+        self._phase = padded(extents[2] // tiles.fold * row, _BANK_CELLS // 2)
         per_depth = padded(tiles.fold * self._phase, strips * row)
         per_image = padded(extents[1] * per_depth, deep * strips * row)
-        self._pitches, self._plane = (per_image, per_depth, row), extents[0] * per_image
-        self.cells = tiles.channels * self._plane + CELL
+        self._pitches = (per_image, per_depth, row)
+        # An item's planes fill whole rows of the banks, so that only SKEW sets items apart.
+        self._plane = round_up(extents[0] * per_image, tiles.octet_cells)
+        self.cells = tiles.channels * self._plane + _BANK_CELLS
 
     def constants(self) -> dict[str, Constant]:
         return {
@@ -131,7 +137,7 @@ class Side:
             "FIRST_MOVED": self._first,
             "ITEMS": self._box,
             "RUN": self._run,
-            "ROW_CELLS": self.row_cells,
+            "ROW_OCTETS": self.row_octets,
             "PITCH": self._pitches,
             "PHASE": self._phase,
             "PLANE": self._plane,
@@ -140,15 +146,16 @@ class Side:
 
     def clocks(self) -> cost_model.Clocks:
         """Of moving it once, between the tensor and shared memory."""
-        warps, row_bytes = self._items / WARP, 2 * _ITEM_POSITIONS * self._box[3]
-        nbytes = self._items * self._item_channels * 2 * _ITEM_POSITIONS
+        quad_bytes = _ITEM_POSITIONS * self._itemsize
+        warps, row_bytes = self._items / WARP, quad_bytes * self._box[3]
+        nbytes = self._items * self._item_channels * quad_bytes
         if self._images.planar:
-            is_whole = row_bytes >= 2 * self._images.sizes[3]
-            lines = 3 if is_whole else 8 * WARP / row_bytes + 2
+            is_whole = row_bytes >= self._itemsize * self._images.sizes[3]
+            lines = 1 + self._itemsize if is_whole else quad_bytes * WARP / row_bytes + 2
             l2_bytes = nbytes * (1 if is_whole else 1 + SECTOR_BYTES / row_bytes)
         else:
-            lines = WARP * CELL / self._channels
-            l2_bytes = nbytes * max(1, SECTOR_BYTES / (2 * self._channels))
+            lines = WARP * self._item_channels / self._channels
+            l2_bytes = nbytes * max(1, SECTOR_BYTES / (self._itemsize * self._channels))
         return cost_model.Clocks(
             alone=0,
             issue=warps * (25 + 2 * self._runs + 3 * self._item_channels) / _ISSUE_RATE,
@@ -163,6 +170,9 @@ class Tiles:
     def __init__(self, roles: Roles, target: Target, setting: Setting) -> None:
         self.roles, self.target = roles, target
         self.channels, self.fold = setting["channels"], setting["fold_h"]
+        self.itemsize = roles.geometry.dtype.itemsize
+        self.octet_cells = OCTET * self.itemsize // CELL_BYTES
+        self.item_channels = min(self.channels, CELL_BYTES // self.itemsize)
         self.threads, self._resident = WARP * setting["warps"], setting["blocks"]
         self._choose_box(setting)
         self.strip_sets = ceil_div(math.prod(self.strips), 16)
@@ -174,12 +184,12 @@ class Tiles:
         self.window = Side(
             self,
             roles.window,
-            (0, -pads[0], -pads[1], CELL * self.band.cells.start - self.band.shift),
+            (0, -pads[0], -pads[1], OCTET * self.band.octets.start - self.band.shift),
             (
                 many,
                 deep + roles.lines[0].taps - 1,
                 high + 2 * self.pairs - self.fold,
-                CELL * len(self.band.cells),
+                OCTET * len(self.band.octets),
             ),
         )
         self.plain = Side(self, roles.plain, (0, 0, 0, 0), self._box)
@@ -198,7 +208,7 @@ class Tiles:
             deep = balanced(depth, most // high)
         many = balanced(batch, most // (high * deep))
         self.strips = (many, deep, high, 1)
-        self._box = (many, deep, high * self.fold, round_up(balanced(width, setting["w"]), CELL))
+        self._box = (many, deep, high * self.fold, round_up(balanced(width, setting["w"]), OCTET))
         self.counts = tuple(map(ceil_div, sizes, self._box))
 
     def _narrowest_band(self, pad: int) -> Band:
@@ -206,9 +216,9 @@ class Tiles:
         window, taps = self.roles.window, self.roles.lines[2].taps
         step = widest_run(_ITEM_POSITIONS, window.sizes[3]) if window.planar else 1
         width = window.sizes[3] if self.counts[3] == 1 else None
-        shifts = range(round_up(pad, step), pad + CELL, step)
-        bands = (Band.of(shift, pad, taps, self._box[3] // CELL, width) for shift in shifts)
-        return min(bands, key=lambda band: (band.products + len(band.cells), band.diagonals))
+        shifts = range(round_up(pad, step), pad + OCTET, step)
+        bands = (Band.of(shift, pad, taps, self._box[3] // OCTET, width) for shift in shifts)
+        return min(bands, key=lambda band: (band.products + len(band.octets), band.diagonals))
 
     def require_room(self, registers: int, shared_bytes: int) -> None:
         registers = round_up(registers + _SPARE_REGISTERS, 8)
@@ -229,7 +239,7 @@ class Tiles:
             "THREADS": self.threads,
             "RESIDENT": self._resident,
             "CHANNELS": self.channels,
-            "SKEW": CELL // ceil_div(self.channels, CELL) % CELL,
+            "SKEW": _BANK_CELLS * self.item_channels // self.channels % _BANK_CELLS,
             "TILE": self._box,
             "TILES": self.counts,
             "JOB_BLOCKS": self.job_blocks,
@@ -238,15 +248,16 @@ class Tiles:
             "PAIRS": self.pairs,
             "LEAD": self.band.lead,
             "DIAGONALS": self.band.diagonals,
-            "FIRST_CELL": self.band.cells.start,
+            "FIRST_OCTET": self.band.octets.start,
         }
 
     def kernel_us(self, products: int, fragments: int, words: int, ends: float) -> float:
-        """Each warp makes so many products and loads for a tile.
+        """Each warp makes so many products and loads for a tile, for each cell of an octet.
 
         `ends` is the clocks that a block spends before its first tile and after its last.
         """
         warps = self.threads // WARP
+        products, fragments, words = (n * self.octet_cells for n in (products, fragments, words))
         own = cost_model.Clocks(
             alone=0,
             issue=warps * (products + fragments + words + 60) / _ISSUE_RATE,

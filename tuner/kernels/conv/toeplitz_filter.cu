@@ -14,34 +14,60 @@ __device__ __forceinline__ unsigned own_pair(int i) {
   return threadIdx.x / 32 % WAYS * OWN_PAIRS + i;
 }
 
-// Ones where this lane's two strips exist. The others were loaded as copies of the last.
-__device__ __forceinline__ unsigned strips_mask(int first_strip) {
-  int strip = first_strip + threadIdx.x % 4 * 2;
-  return STRIP_COUNT % 16 == 0 || strip + 1 < STRIP_COUNT ? ~0u : strip < STRIP_COUNT ? 0xffff : 0;
-}
+// One product's strips: in 16 bits all 16, and in float32 the even or the odd ones. Word i of a
+// fragment is of row i % 2 and strip `own(i / 2)`, and in 16 bits of the next strip too.
+struct Strips {
+  int first, odd;
+
+  __device__ __forceinline__ int own(int half) const {
+    return first + 8 * half + threadIdx.x % 4 * 2 + odd;
+  }
+
+  // Ones where they exist. The others are loaded as copies of the last.
+  __device__ __forceinline__ unsigned mask(int half) const {
+    int left = STRIP_COUNT - own(half);
+    return STRIP_COUNT % 16 == 0 || left >= 4 / ITEM ? ~0u : left > 0 ? 0xffff : 0;
+  }
+
+  // The columns of one octet in two rows, which are `to_second` cells apart.
+  template <int SIDE>
+  __device__ __forceinline__ Cell load(const Cell* row, int to_second, int octet) const {
+    int lane = threadIdx.x % 32;
+    row += octet * OCTET_CELLS;
+    if constexpr (ITEM == 2) {
+      int strip = first + lane % 8 + lane / 16 * 8;
+      return load_matrices<true>(row + strip_cell<SIDE>(strip) + lane / 8 % 2 * to_second);
+    } else {
+      Cell fragment;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Cell* cells = row + strip_cell<SIDE>(own(i / 2)) + i % 2 * to_second;
+        fragment.word[i] = ((const unsigned*)cells)[lane / 4];
+      }
+      return fragment;
+    }
+  }
+};
 
 __device__ __forceinline__ void multiply_strips(Sums& sums, const Cell* window_plane,
-                                                const Cell* plain_plane, int first_strip) {
-  int lane = threadIdx.x % 32, strip = first_strip + lane % 8 + lane / 16 * 8, row = lane / 8 % 2;
-  const Cell* window_rows = window_plane + strip_cell<WINDOW>(strip) + row_cell<WINDOW>(0, 0, row);
-  const Cell* plain_rows = plain_plane + strip_cell<PLAIN>(strip) + row % FOLD * PHASE[PLAIN];
-  Cell columns[ROW_CELLS[PLAIN]];
+                                                const Cell* plain_plane, Strips strips) {
+  Cell columns[ROW_OCTETS[PLAIN]];
 #pragma unroll
-  for (int cell = 0; cell < ROW_CELLS[PLAIN]; ++cell) {
-    columns[cell] = load_matrices<true>(plain_rows + cell);
+  for (int octet = 0; octet < ROW_OCTETS[PLAIN]; ++octet) {
+    columns[octet] = strips.load<PLAIN>(plain_plane, (FOLD - 1) * PHASE[PLAIN], octet);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) columns[cell].word[i] &= strips_mask(first_strip + i / 2 * 8);
+    for (int i = 0; i < 4; ++i) columns[octet].word[i] &= strips.mask(i / 2);
   }
 #pragma unroll
   for (int own = 0; own < OWN_PAIRS; ++own) {
     unsigned pair = ALL_PAIRS % WAYS ? min(own_pair(own), ALL_PAIRS - 1u) : own_pair(own);
-    const Cell* rows = window_rows + row_cell<WINDOW>(0, pair / PAIRS, pair % PAIRS * 2);
+    const Cell* row = window_plane + row_cell<WINDOW>(0, pair / PAIRS, pair % PAIRS * 2);
 #pragma unroll
-    for (int cell = 0; cell < ROW_CELLS[WINDOW]; ++cell) {
-      Cell fragment = load_matrices<true>(rows + cell);
+    for (int octet = 0; octet < ROW_OCTETS[WINDOW]; ++octet) {
+      Cell fragment = strips.load<WINDOW>(row, row_cell<WINDOW>(0, 0, 1), octet);
 #pragma unroll
       for (int i = 0; i < FOLD * DIAGONALS; ++i) {
-        int fold = i % FOLD, diagonal = i / FOLD, met = plain_cell(cell, diagonal);
+        int fold = i % FOLD, diagonal = i / FOLD, met = plain_octet(octet, diagonal);
         if (met >= 0)
           multiply_add(sums[own][fold][diagonal], fragment, columns[met].word[fold],
                        columns[met].word[2 + fold]);
@@ -92,9 +118,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     next_window.load(x, tile + JOB_BLOCKS);
     next_plain.load(dy, tile + JOB_BLOCKS);
 #pragma unroll 1
-    for (int strip = 0; strip < STRIP_COUNT; strip += 16)
+    for (int i = 0; i < STRIP_SETS * OCTET_CELLS; ++i)
       multiply_strips(sums, window_cells + plane_cell<WINDOW>(channel),
-                      plain_cells + plane_cell<PLAIN>(channel), strip);
+                      plain_cells + plane_cell<PLAIN>(channel),
+                      {i / OCTET_CELLS * 16, i % OCTET_CELLS});
   }
   // Each row of the strips has a part of its own, so that no two warps write one tap.
 #pragma unroll

@@ -39,7 +39,7 @@ class _Specialisation:
         scratch_bytes = warps * tiles.band.diagonals * _SCRATCH_BYTES_PER_DIAGONAL
         self._shared = max(tiles.nbytes, scratch_bytes)
         sums = 4 * self._own_pairs * tiles.fold * tiles.band.diagonals
-        operands = 2 * tiles.fold * tiles.plain.row_cells + 8
+        operands = 2 * tiles.fold * tiles.plain.row_octets + 8
         prefetched = tiles.window.registers + tiles.plain.registers
         tiles.require_room(prefetched + sums + operands, self._shared)
         self._elements = math.prod(tiles.roles.geometry.w)
@@ -62,7 +62,7 @@ class _Specialisation:
         pairs = tiles.strip_sets * self._own_pairs
         busy_us = tiles.kernel_us(
             products=pairs * tiles.fold * band.products,
-            fragments=pairs * len(band.cells) + tiles.strip_sets * tiles.plain.row_cells,
+            fragments=pairs * len(band.octets) + tiles.strip_sets * tiles.plain.row_octets,
             words=0,
             ends=self._own_pairs * tiles.fold * _WRITING_CLOCKS,
         )

@@ -1,14 +1,14 @@
 // The forward pass and data gradient: rows of the window, times the filter's Toeplitz blocks.
 
-// The table has a row of words for each row of the filter, between rows of zeros. A word holds two
-// neighbouring taps, so that any lane's share of any block is one of them.
-constexpr int TABLE_ROWS = 2 * PAIRS + FOLD - 1, TABLE_PITCH = 8 * DIAGONALS + 6;
+// The table has a row of words for each row of the filter, between rows of zeros. In 16 bits a word
+// holds two neighbouring taps, so that any lane's share of any block is one of them.
+constexpr int TABLE_ROWS = 2 * PAIRS + FOLD - 1, TABLE_PITCH = 8 * DIAGONALS + 5 + OCTET_CELLS;
 constexpr int TABLE_WORDS = TAPS[D] * TABLE_ROWS * TABLE_PITCH;
 constexpr int TABLE_CELLS = ceil_div(CHANNELS * TABLE_WORDS, 4);
 
-typedef float Sums[FOLD][ROW_CELLS[PLAIN]][4];
+typedef float Sums[FOLD][ROW_OCTETS[PLAIN]][4];
 
-// The table must be clear. A tap is the low half of one word, and the high half of the one before.
+// The table must be clear. A 16-bit tap is the low half of a word, and the high half of the last.
 __device__ __forceinline__ void fill_table(unsigned* table, const Stored* filter) {
   constexpr int COUNT = CHANNELS * volume(TAPS);
 #pragma unroll
@@ -21,12 +21,13 @@ __device__ __forceinline__ void fill_table(unsigned* table, const Stored* filter
 #pragma unroll
     for (int axis = D; axis < AXES * REVERSED; ++axis) tap[axis] = TAPS[axis] - 1 - tap[axis];
     int row = (channel * TAPS[D] + tap[D]) * TABLE_ROWS + tap[H] + FOLD - 1;
-    Stored* low = (Stored*)(table + row * TABLE_PITCH + tap[W] + LEAD + 7);
-    low[0] = low[-1] = weight.word[0];
+    unsigned* word = table + row * TABLE_PITCH + tap[W] + LEAD + 7;
+    if constexpr (ITEM == 4) *word = round_to_tf32(weight.word[0]);
+    else ((Stored*)word)[0] = ((Stored*)word)[-1] = weight.word[0];
   }
 }
 
-// `rows` and `taps` are this lane's, for one depth of the filter.
+// `rows` and `taps` are this lane's, for one depth of the filter and one cell of each octet.
 __device__ __forceinline__ void multiply_pairs(Sums& sums, const Cell* rows, const unsigned* taps) {
 #pragma unroll
   for (int pair = 0; pair < PAIRS; ++pair) {
@@ -36,11 +37,12 @@ __device__ __forceinline__ void multiply_pairs(Sums& sums, const Cell* rows, con
       blocks[i / DIAGONALS][i % DIAGONALS] =
           taps[(2 * pair + i / DIAGONALS) * TABLE_PITCH + i % DIAGONALS * 8];
 #pragma unroll
-    for (int cell = 0; cell < ROW_CELLS[WINDOW]; ++cell) {
-      Cell fragment = load_matrices<false>(rows + row_cell<WINDOW>(0, 0, 2 * pair) + cell);
+    for (int octet = 0; octet < ROW_OCTETS[WINDOW]; ++octet) {
+      Cell fragment =
+          load_matrices<false>(rows + row_cell<WINDOW>(0, 0, 2 * pair) + octet * OCTET_CELLS);
 #pragma unroll
       for (int i = 0; i < FOLD * DIAGONALS; ++i) {
-        int fold = i % FOLD, diagonal = i / FOLD, out = plain_cell(cell, diagonal);
+        int fold = i % FOLD, diagonal = i / FOLD, out = plain_octet(octet, diagonal);
         if (out >= 0 && 2 * pair - fold < TAPS[H])
           multiply_add(sums[fold][out], fragment, blocks[FOLD - 1 - fold][diagonal],
                        blocks[FOLD - fold][diagonal]);
@@ -57,11 +59,11 @@ __device__ __forceinline__ void stage(Cell* plane, const Sums& sums, int first_s
     if (STRIP_COUNT % 16 && strip >= STRIP_COUNT) continue;
     Cell* row = plane + strip_cell<PLAIN>(strip);
 #pragma unroll
-    for (int i = 0; i < FOLD * ROW_CELLS[PLAIN]; ++i) {
-      int fold = i % FOLD, cell = i / FOLD;
-      const float* pair = sums[fold][cell] + 2 * half;
-      ((unsigned*)(row + fold * PHASE[PLAIN] + cell))[threadIdx.x % 4] =
-          narrow_pair(finished(pair[0]), finished(pair[1]));
+    for (int i = 0; i < FOLD * ROW_OCTETS[PLAIN]; ++i) {
+      int fold = i % FOLD, octet = i / FOLD;
+      const float* pair = sums[fold][octet] + 2 * half;
+      ((Run<2>*)(row + fold * PHASE[PLAIN] + octet * OCTET_CELLS))[threadIdx.x % 4] =
+          narrow_run<2>({finished(pair[0]), finished(pair[1])});
     }
   }
 }
@@ -72,19 +74,15 @@ __device__ __forceinline__ void write_out(Stored* plain, Cell* cells, unsigned t
   for (int turn = 0; turn < Own::TURNS; ++turn) {
     Own item(turn);
     if (!item.real) break;
-    Bits<8> quads[ITEM_CHANNELS];
+    Run<4> quads[ITEM_CHANNELS];
 #pragma unroll
     for (int c = 0; c < ITEM_CHANNELS; ++c) quads[c] = item.quad(cells, c);
     item.each_run(tile, [&](int run, Offset offset, bool inside) {
       auto staged = [&](int i) {
-        int e = run * Own::LENGTH + i % Own::LENGTH;
+        int e = run * Own::LENGTH + i;
         return 4 * Own::channel_of(e) + Own::shift_of(e);
       };
-      Run<Own::LENGTH> values;
-#pragma unroll
-      for (int i = 0; i < Own::LENGTH; i += 2)
-        values.word[i / 2] = pair_of(quads, staged(i), staged(i + 1));
-      if (inside) store_run<Own::LENGTH>(plain + offset, values);
+      if (inside) store_run<Own::LENGTH>(plain + offset, picked<Own::LENGTH>(quads, staged));
     });
   }
 }
@@ -114,11 +112,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
       const Cell* rows = window_cells + plane_cell<WINDOW>(channel) +
                          strip_cell<WINDOW>(first_strip + lane % 16) +
                          row_cell<WINDOW>(0, 0, lane / 16);
-      const unsigned* taps = table + channel * TABLE_WORDS + lane % 4 * 2 - lane / 4 + 7;
+      const unsigned* taps = table + channel * TABLE_WORDS + lane % 4 * (4 / ITEM) - lane / 4 + 7;
       Sums sums = {};
 #pragma unroll 1
-      for (int d = 0; d < TAPS[D]; ++d)
-        multiply_pairs(sums, rows + d * PITCH[WINDOW][D], taps + d * TABLE_ROWS * TABLE_PITCH);
+      for (unsigned i = 0; i < TAPS[D] * OCTET_CELLS; ++i) {
+        int d = i / OCTET_CELLS, cell = i % OCTET_CELLS;
+        multiply_pairs(sums, rows + d * PITCH[WINDOW][D] + cell,
+                       taps + d * TABLE_ROWS * TABLE_PITCH + cell * CELL_ITEMS);
+      }
       stage(plain_cells + plane_cell<PLAIN>(channel), sums, first_strip, biases[channel]);
     }
     __syncthreads();

@@ -40,9 +40,10 @@ class _Specialisation:
         self._own_taps = ceil_div(taps, tiles.threads)
         require(self._own_taps <= _MOST_OWN_TAPS, "a thread has too many taps to load")
         rows = self._depth * (2 * tiles.pairs + tiles.fold - 1)
-        table_bytes = 4 * tiles.channels * rows * (toeplitz.CELL * tiles.band.diagonals + 6)
+        pitch = toeplitz.OCTET * tiles.band.diagonals + 5 + tiles.octet_cells
+        table_bytes = 4 * tiles.channels * rows * pitch
         self._shared = tiles.nbytes + round_up(table_bytes, CELL_BYTES) + 4 * tiles.channels
-        self._sums = 4 * tiles.fold * tiles.plain.row_cells
+        self._sums = 4 * tiles.fold * tiles.plain.row_octets
         operands = 2 * tiles.fold * tiles.band.diagonals + 8
         tiles.require_room(tiles.window.registers + self._sums + operands, self._shared)
 
@@ -63,7 +64,7 @@ class _Specialisation:
         pairs = sets * self._depth * tiles.pairs
         return tiles.kernel_us(
             products=pairs * tiles.fold * band.products,
-            fragments=pairs * len(band.cells),
+            fragments=pairs * len(band.octets),
             words=pairs * (tiles.fold + 1) * band.diagonals + sets * self._sums // 2,
             ends=cost_model.MEMORY_LATENCY + self._own_taps * tiles.threads / 4,
         )

@@ -5,6 +5,7 @@ from math import inf
 
 from convtune.tuner.core.algorithm import KernelAlgorithm
 from convtune.tuner.core.program import Program
+from convtune.tuner.core.sizes import ceil_div
 from convtune.tuner.core.spelling import Layout
 from convtune.tuner.core.target import Target
 from convtune.tuner.core.task import Task
@@ -16,6 +17,8 @@ from convtune.tuner.rewrites.steps import Recipe
 # How far an estimate may be above the time to beat, or above another template's.
 _DOUBT_FACTOR = 1.25
 _RIVAL_TEMPLATE_FACTOR = 1.6
+# Only so many of a template's settings get the first. If one comes close, it is varied later.
+_DOUBTED_PLACES = 2
 
 
 class KernelCatalogue:
@@ -38,20 +41,21 @@ class KernelCatalogue:
         ]
 
     def shortlist(self, rival_us: float, count: int) -> list[KernelAlgorithm]:
-        """Up to `count` of the likeliest template, and half as many of another."""
+        """Up to `count` of the two likeliest templates; half as many of one that is well behind."""
         if not cost_model.may_beat(self._target, self._task, rival_us):
             return []
         lists = [(t, settings) for t in self.templates.values() if (settings := t.shortlist(count))]
         lists.sort(key=lambda pair: pair[0].estimate_us(pair[1][0]))
         chosen: list[KernelAlgorithm] = []
-        least_us = inf
         for template, settings in lists[:2]:
-            least_us = min(least_us, template.estimate_us(settings[0]))
-            most_us = min(rival_us * _DOUBT_FACTOR, least_us * _RIVAL_TEMPLATE_FACTOR)
-            allowed = settings[: count // 2] if chosen else settings
-            chosen += [
-                self.named(template, s) for s in allowed if template.estimate_us(s) < most_us
-            ]
+            least_us = self._least_estimate_us
+            is_behind = template.estimate_us(settings[0]) > least_us * _DOUBT_FACTOR
+            places = ceil_div(count, template.compile_cost * (2 if is_behind else 1))
+            for rank, setting in enumerate(settings[:places]):
+                doubt = _DOUBT_FACTOR if rank < _DOUBTED_PLACES else 1
+                most_us = min(rival_us * doubt, least_us * _RIVAL_TEMPLATE_FACTOR)
+                if template.estimate_us(setting) < most_us:
+                    chosen.append(self.named(template, setting))
         return chosen
 
     def shortlist_within(

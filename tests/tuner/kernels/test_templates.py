@@ -26,6 +26,8 @@ from tests.tuner.kernels.cases import (
 from tests.tuner.strategies import EPILOGUES
 
 DEPTHWISE = {"input": [2, 6, 9, 12], "filter": [6, 1, 3, 3], "padding": 1, "groups": 6}
+VIDEO_STEM = {"input": [8, 3, 16, 160, 160], "filter": [48, 3, 5, 7, 7], "stride": [1, 2, 2]}
+RESIDUAL = {"input": [128, 64, 56, 56], "filter": [64, 64, 3, 3]}
 
 
 def geometry(pass_="forward", **fields):
@@ -101,8 +103,13 @@ def test_nothing_is_compiled_against_a_time_that_it_could_not_beat():
     assert not catalogue.shortlist(10, 8)
 
 
-VIDEO_STEM = {"input": [8, 3, 16, 160, 160], "filter": [48, 3, 5, 7, 7], "stride": [1, 2, 2]}
-RESIDUAL = {"input": [128, 64, 56, 56], "filter": [64, 64, 3, 3]}
+def test_a_template_that_is_slow_to_compile_or_seems_to_lose_gets_fewer_places():
+    task = geometry(**RESIDUAL, groups=1, dtype="bfloat16")
+    catalogue = KernelCatalogue(GPU.id, task, H100)
+    listed = catalogue.shortlist(math.inf, 8)
+    assert [algorithm.template for algorithm in listed].count("wgmma") == 4
+    best_us = catalogue.templates["wgmma"].estimate_us(listed[0].parameters)
+    assert catalogue.shortlist(0.95 * best_us, 8) == listed[:2]
 
 
 @pytest.mark.parametrize(

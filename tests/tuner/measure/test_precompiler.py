@@ -68,7 +68,7 @@ def test_it_foresees_what_the_worker_compiles_for_any_operation(op):
 def test_nothing_is_compiled_ahead_for_a_layer_that_cudnn_serves_well():
     wide = {"input": [128, 256, 14, 14], "filter": [256, 256, 3, 3], "layout": "channels_last"}
     task = parse_problem(wide | {"padding": 1, "dtype": "bfloat16"}).task(Pass.BACKWARD_DATA)
-    assert len(likely_sources(task, H100, (), 2, 10_000)) > 2
+    assert len(likely_sources(task, H100, (), 2, 10_000)) == 2, "a kernel and a move"
     assert not foreseen_at_quick(task)
 
 

@@ -13,6 +13,8 @@ from convtune.tuner.kernels.template import Setting
 from convtune.tuner.operations.convolution.geometry import Geometry
 
 WARPGROUP = 4 * WARP
+COMPILE_COST = 2
+"""ptxas takes seconds over many products, and the best few by estimate are close to the best."""
 
 _HOPPER = 90
 _BLOCK_ROWS = 64

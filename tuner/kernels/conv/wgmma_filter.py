@@ -39,6 +39,7 @@ _FILES = (
 class WgmmaFilter(Template):
     name: ClassVar = "wgmma_filter"
     version: ClassVar = 1
+    compile_cost: ClassVar = wgmma.COMPILE_COST
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
         wgmma.require_support(geometry, target)

@@ -46,6 +46,7 @@ _STREAMED_BATCHES = range(3, 6)
 class WgmmaImages(Template):
     name: ClassVar = "wgmma"
     version: ClassVar = 1
+    compile_cost: ClassVar = wgmma.COMPILE_COST
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
         wgmma.require_support(geometry, target)

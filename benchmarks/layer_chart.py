@@ -14,7 +14,7 @@ from benchmarks.layer_report import Row, by_kind, merge, read_lines, speed
 
 _TUNING = "standard"
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 820, 250, 30, 56, 26
-_TICKS = (1, 2, 4, 8, 16, 32, 64, 128)
+_TICKS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _STYLE = (
     "text{font:13px sans-serif;fill:#222}.title{font-weight:bold}.end{text-anchor:end}"
     ".middle{text-anchor:middle}.grid{stroke:#ddd}.par{stroke:#555}"

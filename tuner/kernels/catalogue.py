@@ -17,7 +17,7 @@ from convtune.tuner.rewrites.steps import Recipe
 # How far an estimate may be above the time to beat, or above another template's.
 _DOUBT_FACTOR = 1.25
 _RIVAL_TEMPLATE_FACTOR = 1.6
-# Only so many of a template's settings get the first. If one comes close, it is varied later.
+# How many of a template's settings may be above the time to beat. A close one is varied later.
 _DOUBTED_PLACES = 2
 
 
@@ -47,9 +47,11 @@ class KernelCatalogue:
         lists = [(t, settings) for t in self.templates.values() if (settings := t.shortlist(count))]
         lists.sort(key=lambda pair: pair[0].estimate_us(pair[1][0]))
         chosen: list[KernelAlgorithm] = []
+        least_us = inf
         for template, settings in lists[:2]:
-            least_us = self._least_estimate_us
-            is_behind = template.estimate_us(settings[0]) > least_us * _DOUBT_FACTOR
+            first_us = template.estimate_us(settings[0])
+            least_us = min(least_us, first_us)
+            is_behind = first_us > least_us * _DOUBT_FACTOR
             places = ceil_div(count, template.compile_cost * (2 if is_behind else 1))
             for rank, setting in enumerate(settings[:places]):
                 doubt = _DOUBT_FACTOR if rank < _DOUBTED_PLACES else 1

@@ -8,7 +8,7 @@ constexpr int TABLE_CELLS = ceil_div(CHANNELS * TABLE_WORDS, 4);
 
 typedef float Sums[FOLD][ROW_OCTETS[PLAIN]][4];
 
-// The table must be clear. A 16-bit tap is the low half of a word, and the high half of the last.
+// The table must be clear. A 16-bit tap is one word's low half, and the previous word's high half.
 __device__ __forceinline__ void fill_table(unsigned* table, const Stored* filter) {
   constexpr int COUNT = CHANNELS * volume(TAPS);
 #pragma unroll

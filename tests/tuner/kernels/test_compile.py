@@ -22,8 +22,8 @@ SEEDS = range(6)
 COMPILED_WITH_THE_REWRITES = {"move/move.cu"}
 
 
-def architecture_for(name, seed):
-    return "sm_90a" if seed % 2 or name.startswith("wgmma") else "sm_80"
+def architectures_of(name):
+    return ["sm_90a"] if name.startswith("wgmma") else ["sm_80", "sm_90a"]
 
 
 @pytest.mark.parametrize("names", MODULES, ids="+".join)
@@ -37,14 +37,16 @@ def test_fixed_kernel_compiles_without_a_warning(names, dtype, architecture):
 @pytest.mark.parametrize("seed", range(8))
 def test_template_compiles_without_a_warning(name, seed):
     *_, program = random_case(TEMPLATES[name], seed)
-    assert_compiles_cleanly(module_of(program), architecture_for(name, seed))
+    for architecture in architectures_of(name):
+        assert_compiles_cleanly(module_of(program), architecture)
 
 
 @pytest.mark.parametrize("name", WITH_AN_EPILOGUE)
 @pytest.mark.parametrize("seed", [1, 3, 8])
 def test_template_with_an_epilogue_compiles_without_a_warning(name, seed):
     *_, program = random_case(TEMPLATES[name], seed, epilogue=True)
-    assert_compiles_cleanly(module_of(program), architecture_for(name, seed))
+    for architecture in architectures_of(name):
+        assert_compiles_cleanly(module_of(program), architecture)
 
 
 def test_every_file_is_compiled():

@@ -37,9 +37,13 @@ def floor_us(target: Target, task: Task) -> float:
     return max(memory_us(target, task.moved_bytes), task.macs / (rate * _size(target)))
 
 
+def _least_us(target: Target, task: Task) -> float:
+    return floor_us(target, task) + LAUNCH_US
+
+
 def room_us(target: Target, task: Task, best_us: float | None) -> float:
     """How far a call is above its floor. Until it is measured, its kind decides."""
-    least_us = floor_us(target, task) + LAUNCH_US
+    least_us = _least_us(target, task)
     return task.usual_gain * least_us if best_us is None else max(best_us - least_us, 0.0)
 
 
@@ -47,17 +51,21 @@ def usual_us(target: Target, task: Task) -> float:
     """What cuDNN takes for a layer of a kind that it serves well. On the others it may crawl."""
     if task.usual_gain > 1:
         return math.inf
-    return floor_us(target, task) + LAUNCH_US + room_us(target, task, None)
+    return (1 + task.usual_gain) * _least_us(target, task)
 
 
 def may_beat(target: Target, task: Task, rival_us: float) -> bool:
-    return floor_us(target, task) + LAUNCH_US < rival_us
+    return _least_us(target, task) < rival_us
 
 
 def inner_us(target: Target, recipe: Recipe, whole_us: float) -> float:
     """What a rewrite's moves leave of a time, for each call of its inner problem."""
     calls = sum(isinstance(step, InnerCall) for step in recipe.steps)
     return (whole_us - memory_us(target, recipe.moved_bytes)) / calls
+
+
+def rewrite_may_beat(target: Target, recipe: Recipe, rival_us: float) -> bool:
+    return may_beat(target, recipe.inner, inner_us(target, recipe, rival_us))
 
 
 def resident_blocks(target: Target, threads: int, registers: int, shared_bytes: int) -> int:

@@ -48,7 +48,7 @@ def _shortlisted(task: Task, target: Target, count: int, rival_us: float) -> Ite
         return
     for choice in rewrites.choices(task):
         recipe = rewrites.recipe(task, choice)
-        if cost_model.may_beat(target, recipe.inner, cost_model.inner_us(target, recipe, rival_us)):
+        if cost_model.rewrite_may_beat(target, recipe, rival_us):
             yield rewrite_program(task, recipe, Program(()))
             inner = KernelCatalogue(_ANYWHERE, recipe.inner, target)
             yield from map(inner.program, inner.shortlist_within(kernels, recipe, rival_us, count))

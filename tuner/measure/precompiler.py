@@ -35,6 +35,10 @@ class CompileOrder(NamedTuple):
     shortlist: int
     rival_share: float
 
+    def sources(self, target: Target) -> list[str]:
+        rival_us = self.rival_share * cost_model.usual_us(target, self.task)
+        return likely_sources(self.task, target, self.guesses, self.shortlist, rival_us)
+
 
 class Precompiler:
     """Any thread may use it. Its faults cost only time, as the worker compiles what it lacks."""
@@ -99,9 +103,7 @@ class _Compiler:
         self._begun += [(o, self._threads.submit(self._fill, o)) for o in orders if o not in begun]
 
     def _fill(self, order: CompileOrder) -> None:
-        task, guesses, count, rival_share = order
-        rival_us = rival_share * cost_model.usual_us(self._target, task)
-        self._compile(likely_sources(task, self._target, guesses, count, rival_us))
+        self._compile(order.sources(self._target))
 
     def _compile(self, sources: Sequence[str]) -> None:
         # Only here, since the service has no need of NVRTC.

@@ -33,8 +33,7 @@ DESCRIBED_GPU = SimpleNamespace(environment=GPU, target=H100)
 
 
 def foreseen_at_quick(task, guesses=NO_GUESSES):
-    _, algorithms, count, share = UpcomingPass(task, Effort.QUICK, guesses).compile_order()
-    return set(likely_sources(task, H100, algorithms, count, share * usual_us(H100, task)))
+    return set(UpcomingPass(task, Effort.QUICK, guesses).compile_order().sources(H100))
 
 
 def sources_of(catalogue, algorithms):

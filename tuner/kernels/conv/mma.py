@@ -20,8 +20,12 @@ _MOST_PARTS_BYTES = 2**30
 _WIDTHS = (4, 8, 16, 32, 64, 128, 256, 512)
 
 
-def require_support(g: Geometry) -> None:
+def require_tensor_cores(g: Geometry) -> None:
     require(g.may_use_tensor_cores, "tensor cores would use TF32, which this problem forbids")
+
+
+def require_support(g: Geometry) -> None:
+    require_tensor_cores(g)
     require(max(g.stride) <= _MOST_STRIDE, f"a stride must be at most {_MOST_STRIDE}")
     require(max(g.w[2:]) <= _MOST_TAPS, f"a filter must be at most {_MOST_TAPS} wide")
 

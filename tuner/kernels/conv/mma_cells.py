@@ -11,8 +11,9 @@ from convtune.tuner.kernels.conv.roles import Images
 from convtune.tuner.kernels.module import Constant
 
 CELL_BYTES = 16
+BANK_CELLS = 8
+"""So many fill the banks of shared memory."""
 
-_BANK_CELLS = 8
 _WIDEST_RUN = 4
 
 
@@ -66,10 +67,10 @@ class CellTile:
         self.phases = max(width.step, 1)
         self._phase_cells = ceil_div(width.extent, self.phases)
         row = self.phases * self._phase_cells
-        if tile_width % _BANK_CELLS and height.step:
+        if tile_width % BANK_CELLS and height.step:
             # Eight pixels that wrap to the next row should still meet eight different banks.
-            pitches = range(row, row + _BANK_CELLS)
-            row = min(pitches, key=lambda p: (p * height.step - tile_width) % _BANK_CELLS > 0)
+            pitches = range(row, row + BANK_CELLS)
+            row = min(pitches, key=lambda p: (p * height.step - tile_width) % BANK_CELLS > 0)
         self.pitches = (depth.extent * height.extent * row, height.extent * row, row, 1)
         self.points = math.prod(lattice.extent for lattice in lattices)
         self.plane = 0
@@ -78,9 +79,9 @@ class CellTile:
     def set_plane(self, least: int) -> None:
         """Pads the planes, so that the cells that a warp writes together are in different banks."""
         together = (
-            widest_run(_BANK_CELLS, self.cells) if self.loader is LoadMethod.WHOLE_CELLS else 8
+            widest_run(BANK_CELLS, self.cells) if self.loader is LoadMethod.WHOLE_CELLS else 8
         )
-        self.plane = least + (_BANK_CELLS // together - least) % _BANK_CELLS
+        self.plane = least + (BANK_CELLS // together - least) % BANK_CELLS
 
     @property
     def nbytes(self) -> int:

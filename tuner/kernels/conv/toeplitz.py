@@ -19,7 +19,8 @@ from convtune.tuner.core.sizes import (
 from convtune.tuner.core.spelling import Layout
 from convtune.tuner.core.target import Target
 from convtune.tuner.kernels import cost_model
-from convtune.tuner.kernels.conv.mma_cells import CELL_BYTES
+from convtune.tuner.kernels.conv.mma import require_tensor_cores
+from convtune.tuner.kernels.conv.mma_cells import BANK_CELLS, CELL_BYTES
 from convtune.tuner.kernels.conv.roles import Images, Roles
 from convtune.tuner.kernels.module import Constant
 from convtune.tuner.kernels.template import Setting, Template, grid_options, grid_processors
@@ -28,7 +29,6 @@ from convtune.tuner.operations.convolution.geometry import Geometry
 OCTET = 8
 """The positions of a row that a block of the Toeplitz matrix spans."""
 
-_BANK_CELLS = 8
 _ITEM_POSITIONS = 4
 _MOST_TAPS = 64
 _MOST_REGISTERS = 255
@@ -42,7 +42,7 @@ _START_CLOCKS = 4800
 
 class ToeplitzTemplate(Template):
     def __init__(self, g: Geometry, target: Target) -> None:
-        require(g.may_use_tensor_cores, "tensor cores would use TF32, which this problem forbids")
+        require_tensor_cores(g)
         require(g.x[1] == g.y[1] == g.groups, "each group must have one input and one output")
         require({*g.stride, *g.dilation} == {1}, "it takes no stride or dilation")
         require(max(g.w[2:]) <= _MOST_TAPS, f"a filter must be at most {_MOST_TAPS} wide")
@@ -120,16 +120,16 @@ class Side:
         """Any eight strips in a row are in different banks, as are a strip's two rows."""
 
         def padded(cells: int, residue: int) -> int:
-            return cells + (residue - cells) % _BANK_CELLS
+            return cells + (residue - cells) % BANK_CELLS
 
         row, (_, deep, strips, _) = tiles.octet_cells * self.row_octets | 1, tiles.strips
-        self._phase = padded(extents[2] // tiles.fold * row, _BANK_CELLS // 2)
+        self._phase = padded(extents[2] // tiles.fold * row, BANK_CELLS // 2)
         per_depth = padded(tiles.fold * self._phase, strips * row)
         per_image = padded(extents[1] * per_depth, deep * strips * row)
         self._pitches = (per_image, per_depth, row)
         # An item's planes fill whole rows of the banks, so that only SKEW sets items apart.
         self._plane = round_up(extents[0] * per_image, tiles.octet_cells)
-        self.cells = tiles.channels * self._plane + _BANK_CELLS
+        self.cells = tiles.channels * self._plane + BANK_CELLS
 
     def constants(self) -> dict[str, Constant]:
         return {
@@ -239,7 +239,7 @@ class Tiles:
             "THREADS": self.threads,
             "RESIDENT": self._resident,
             "CHANNELS": self.channels,
-            "SKEW": _BANK_CELLS * self.item_channels // self.channels % _BANK_CELLS,
+            "SKEW": BANK_CELLS * self.item_channels // self.channels % BANK_CELLS,
             "TILE": self._box,
             "TILES": self.counts,
             "JOB_BLOCKS": self.job_blocks,

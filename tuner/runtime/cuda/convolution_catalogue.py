@@ -52,8 +52,7 @@ class ConvolutionCatalogue(CudaCatalogue):
         found, target = super().shortlist(rival_us, count), self._gpu.target
         for choice in rewrites.choices(self._task):
             recipe, inner = self._rewrite(choice)
-            left_us = cost_model.inner_us(target, recipe, rival_us)
-            if cost_model.may_beat(target, recipe.inner, left_us):
+            if cost_model.rewrite_may_beat(target, recipe, rival_us):
                 kernels = inner.kernels.shortlist_within(self.kernels, recipe, rival_us, count)
                 found += [_wrapped(choice, a) for a in inner._first_engines(count)]
                 found += [_wrapped(choice, a) for a in kernels]

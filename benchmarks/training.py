@@ -82,9 +82,15 @@ def main() -> None:
     args = _arguments()
     args.commit, lines = resume(args.results, args.commit)
     done = {row["case"] for row in lines}
-    pending = [
-        case for case in CASES if case.name not in done and re.search(args.filter, case.name)
-    ]
+    wanted = [case for case in CASES if re.search(args.filter, case.name)]
+    first_steps = {
+        case
+        for case in wanted
+        if case.has_first_step and re.search(args.filter, _first_step_name(case))
+        if _first_step_name(case) not in done
+    }
+    # A first step needs the store that its row fills.
+    pending = [case for case in wanted if case.name not in done or case in first_steps]
     if args.compile_only:
         _compile_ahead(pending)
         return
@@ -96,11 +102,8 @@ def main() -> None:
                 break
             print(*job, file=sys.stderr, flush=True)
             cases = [case for case in pending if case[:2] == job]
-            first_steps = [
-                c for c in cases if c.has_first_step and re.search(args.filter, _first_step_name(c))
-            ]
             try:
-                _measure(cases, first_steps, args, processes)
+                _measure(cases, [c for c in cases if c in first_steps], args, processes)
             except subprocess.CalledProcessError:
                 failed.append(" ".join(job))
     print(report({row["case"]: row for row in read_lines(args.results)}))

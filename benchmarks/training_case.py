@@ -1,7 +1,6 @@
 """The rows of benchmarks.training for one model and layout, in a process of their own."""
 
 import json
-import statistics
 import time
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,7 @@ from benchmarks.training_steps import (
     wait_for_tuning,
 )
 
-# Long enough for the service to start, and for its worker to be well into its first jobs.
-_SERVICE_START_S = 8.0
 _SERVICE_END_S = 6.0
-_WHILE_TUNING_S = 3.0
 
 
 def _peak_bytes(step: Step) -> int:
@@ -36,44 +32,40 @@ def _peak_bytes(step: Step) -> int:
     return total - free
 
 
-def _from_an_empty_store(step: Step, effort: str | None) -> dict[str, Any]:
-    stock_bytes, began = _peak_bytes(step), time.perf_counter()
-    convtune.enable(effort=effort)
-    starting, tuning = steps_for(step, _SERVICE_START_S), steps_for(step, _WHILE_TUNING_S)
-    wait_for_tuning()
-    tuning_s = time.perf_counter() - began
+def _with_a_pause(step: Step, effort: str | None) -> dict[str, Any]:
+    """As under `convtune run --wait`, whose second step holds the pause."""
+    stock_bytes = _peak_bytes(step)
+    convtune.enable(effort=effort, wait=True)
+    tuning_s = step() + step()
     figures, tuned_bytes = by_turns(step), _peak_bytes(step)
     if tuned_bytes > 1.02 * stock_bytes:
-        # The service may have begun to measure contended runs again, and not have left yet.
+        # The service's workers may not have left yet.
         steps_for(step, _SERVICE_END_S)
         tuned_bytes = _peak_bytes(step)
-    return figures | {
-        "while_tuning_s": statistics.mean(tuning),
-        "tuning_s": tuning_s,
-        "tuning_cost_s": tuning_s - (len(starting) + len(tuning)) * figures["stock_s"],
-        "stock_bytes": stock_bytes,
-        "tuned_bytes": tuned_bytes,
-    }
+    return figures | {"tuning_s": tuning_s, "stock_bytes": stock_bytes, "tuned_bytes": tuned_bytes}
+
+
+def _on_stored_winners(step: Step, effort: str | None, *, graphed: bool) -> dict[str, Any]:
+    began = time.perf_counter()
+    convtune.enable(effort=effort)
+    step()
+    wait_for_tuning()
+    return {"tuning_s": time.perf_counter() - began} | by_turns(step, graphed=graphed)
 
 
 def _measure(case: Case, effort: str | None, shapes: str) -> dict[str, Any]:
-    step, figures = make_step(*case), {}
+    step = make_step(*case)
     # Stock warms up first, on a quiet GPU.
     convtune.enable(record=shapes if case.is_first else f"{shapes}.other")
-    step()
+    figures: dict[str, Any] = {"warm_up_s": step()}
     calls = calls_of(step) if case.has_host_times else []
     if calls:
         figures["handed_on"] = host_time(calls)
     convtune.disable()
     if case.is_first:
-        figures |= _from_an_empty_store(step, effort)
+        figures |= _with_a_pause(step, effort)
     else:
-        began = time.perf_counter()
-        convtune.enable(effort=effort)
-        step()
-        wait_for_tuning()
-        figures["further_tuning_s"] = time.perf_counter() - began
-        figures |= by_turns(step, graphed=case.mode in GRAPHED_MODES)
+        figures |= _on_stored_winners(step, effort, graphed=case.mode in GRAPHED_MODES)
     report = convtune.report()
     if calls:
         figures["on_a_winner"] = host_time(on_winners(calls))
@@ -90,11 +82,15 @@ def _measure(case: Case, effort: str | None, shapes: str) -> dict[str, Any]:
 
 def rows(cases: list[Any], effort: str | None, shapes: str, results: str, facts: Any) -> None:
     torch.backends.cudnn.benchmark = True
+    all_tuning_s = 0.0
     for case in map(Case._make, cases):
         began = time.monotonic()
         row = {"case": case.name, **facts, **_measure(case, effort, shapes)}
+        # A row uses the winners of those before it, and so is charged for their tuning too.
+        all_tuning_s += row["tuning_s"]
+        row |= {"all_tuning_s": all_tuning_s, "row_s": time.monotonic() - began}
         with Path(results).open("a") as file:
-            file.write(json.dumps(row | {"row_s": time.monotonic() - began}) + "\n")
+            file.write(json.dumps(row) + "\n")
         torch.cuda.empty_cache()
 
 

@@ -18,23 +18,21 @@ def _step_cells(case: Case, row: Row) -> list[str]:
     return [case.name, *times, speed, f"{row['winners']} of {row['passes']}"]
 
 
-def _steps_to_pay_back(cost_s: float, row: Row) -> str:
+def _steps_to_pay_back(row: Row) -> str:
     saved_s = row["stock_s"] - row["tuned_s"]
     # A smaller gain cannot be told from noise.
-    return f"{math.ceil(cost_s / saved_s):,}" if saved_s > 0.01 * row["stock_s"] else "never"
+    is_gain = saved_s > 0.01 * row["stock_s"]
+    return f"{math.ceil(row['all_tuning_s'] / saved_s):,}" if is_gain else "never"
 
 
 def _tuning_cells(case: Case, rows: dict[str, Row]) -> list[str]:
-    """A compiled row starts on the eager one's winners, and so is charged for those too."""
     row, compiled = rows[case.name], rows.get(case._replace(mode="compiled").name)
-    cost_s = row["tuning_cost_s"]
     return [
         case.name,
-        f"{row['stock_s'] / row['while_tuning_s']:.3f}",
+        f"{row['warm_up_s']:.0f}",
         f"{row['tuning_s']:.0f}",
-        f"{cost_s:.0f}",
-        _steps_to_pay_back(cost_s, row),
-        _steps_to_pay_back(cost_s + compiled["further_tuning_s"], compiled) if compiled else "",
+        _steps_to_pay_back(row),
+        _steps_to_pay_back(compiled) if compiled else "",
         f"{row['tuned_bytes'] / row['stock_bytes']:.3f}",
     ]
 
@@ -59,7 +57,7 @@ def _mean_cells(done: list[tuple[Case, Row]]) -> list[list[str]]:
 
 def report(rows: dict[str, Row]) -> str:
     done = [(case, rows[case.name]) for case in CASES if case.name in rows]
-    tuning = ["From an empty store", "Speed while tuning", "Time to the gain, s", "Cost, s"]
+    tuning = ["From an empty store", "PyTorch's warm-up, s", "Time to the gain, s"]
     tuning += ["Steps to pay back", "The same, compiled", "Memory"]
     host = [
         _host_cells(row, name)

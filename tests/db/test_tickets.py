@@ -82,18 +82,19 @@ def test_a_measured_layer_has_at_stake_only_its_distance_from_the_floor(store):
 @pytest.mark.parametrize(
     "kind",
     [
-        {"filter": [64, 1, 3, 3], "groups": 64},
-        {"input": [32, 3, 56, 56], "filter": [64, 3, 3, 3]},
+        {"filter": [128, 1, 3, 3], "groups": 128},
+        {"input": [32, 3, 112, 112], "filter": [64, 3, 3, 3]},
+        {"input": [32, 64, 56, 56], "filter": [256, 64, 3, 3]},
         {"bias": True},
         {"layout": "channels_first"},
-        {"layout": "channels_first", "filter": [256, 64, 1, 1], "stride": 2},
-        {"layout": "channels_first", "filter": [64, 64, 1, 1], "padding": 1},
-        {"layout": "channels_first", "filter": [256, 64, 1, 1], "input": [32, 64, 49, 49]},
+        {"layout": "channels_first", "filter": [2048, 128, 1, 1], "stride": 2},
+        {"layout": "channels_first", "filter": [512, 128, 1, 1], "padding": 1},
+        {"layout": "channels_first", "filter": [512, 128, 1, 1], "input": [32, 128, 49, 49]},
     ],
 )
 def test_a_kind_that_usually_gains_comes_before_a_larger_dense_layer(store, kind):
-    dense = {"input": [64, 64, 56, 56], "filter": [64, 64, 3, 3], "layout": "channels_last"}
-    for fields in (dense, dense | {"input": [32, 64, 56, 56]} | kind):
+    dense = {"input": [64, 128, 56, 56], "filter": [128, 128, 3, 3], "layout": "channels_last"}
+    for fields in (dense, dense | {"input": [32, 128, 56, 56]} | kind):
         ask(store, problem=parse_problem(fields), calls=1)
     assert batches_in_order(store) == [32, 64]
 

@@ -58,6 +58,8 @@ class Budget:
     """Rewrites and kernels are shortlisted against this share of the best time so far."""
     kernel_rounds: int
     """How often the leading rewrites and kernels are varied, while that gains anything."""
+    varies_slow_templates: bool
+    """Variants of one that takes seconds to compile gain about 1% on its shortlist's best."""
     kernel_search_s: float
     """Their time, from the end of cuDNN's search. No round starts after half of it."""
     rounds: int
@@ -89,6 +91,7 @@ BUDGETS = {
         shortlist=2,
         rival_share=0.8,
         kernel_rounds=0,
+        varies_slow_templates=False,
         kernel_search_s=4,
         rounds=5,
         contenders=2,
@@ -106,6 +109,7 @@ BUDGETS = {
         shortlist=8,
         rival_share=1,
         kernel_rounds=2,
+        varies_slow_templates=False,
         kernel_search_s=6,
         rounds=11,
         contenders=4,
@@ -123,6 +127,7 @@ BUDGETS = {
         shortlist=24,
         rival_share=1,
         kernel_rounds=8,
+        varies_slow_templates=True,
         kernel_search_s=60,
         rounds=31,
         contenders=8,

@@ -41,7 +41,7 @@ class KernelCatalogue:
         ]
 
     def shortlist(self, rival_us: float, count: int) -> list[KernelAlgorithm]:
-        """Up to `count` of the two likeliest templates; half as many of one that is well behind."""
+        """Up to `count` settings of each of the two likeliest templates."""
         if not cost_model.may_beat(self._target, self._task, rival_us):
             return []
         lists = [(t, settings) for t in self.templates.values() if (settings := t.shortlist(count))]
@@ -52,7 +52,7 @@ class KernelCatalogue:
             first_us = template.estimate_us(settings[0])
             least_us = min(least_us, first_us)
             is_behind = first_us > least_us * _DOUBT_FACTOR
-            places = ceil_div(count, template.compile_cost * (2 if is_behind else 1))
+            places = ceil_div(count, 2 ** (is_behind + template.compiles_slowly))
             for rank, setting in enumerate(settings[:places]):
                 doubt = _DOUBT_FACTOR if rank < _DOUBTED_PLACES else 1
                 most_us = min(rival_us * doubt, least_us * _RIVAL_TEMPLATE_FACTOR)

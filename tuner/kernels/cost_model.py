@@ -48,7 +48,7 @@ def room_us(target: Target, task: Task, best_us: float | None) -> float:
 
 
 def usual_us(target: Target, task: Task) -> float:
-    """What cuDNN takes for a layer of a kind that it serves well. On the others it may crawl."""
+    """The most that cuDNN usually takes; infinite for the kinds on which it may crawl."""
     if task.usual_gain > 1:
         return math.inf
     return (1 + task.usual_gain) * _least_us(target, task)

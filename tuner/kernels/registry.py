@@ -51,6 +51,8 @@ KERNELS = {
     "lrn": Kernels((Fused, Looped), lrn_reference),
 }
 
+SLOW_TEMPLATES = {t.name for each in KERNELS.values() for t in each.templates if t.compiles_slowly}
+
 
 def templates_for(task: Task, target: Target) -> dict[str, Template]:
     """Those that support the task on that GPU, by name."""

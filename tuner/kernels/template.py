@@ -56,8 +56,8 @@ class Template(ABC):
     name: ClassVar[str]
     version: ClassVar[int]
     """Raise it with any change to the source, or to what a setting means."""
-    compile_cost: ClassVar = 1
-    """How many places on a shortlist one of its settings takes."""
+    compiles_slowly: ClassVar = False
+    """Whether a setting takes seconds, so that a search tries fewer."""
 
     def __init__(self, dtype: DType, target: Target) -> None:
         require(

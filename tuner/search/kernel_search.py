@@ -15,6 +15,7 @@ from convtune.tuner.core.algorithm import (
 )
 from convtune.tuner.core.effort import Budget
 from convtune.tuner.core.results import ProfileResult, Status
+from convtune.tuner.kernels.registry import SLOW_TEMPLATES
 from convtune.tuner.measure.profiling import TaskProfiler, WorkerLostError
 from convtune.tuner.search.selection import fastest, time_of
 from convtune.tuner.search.trials import Trials
@@ -94,8 +95,12 @@ class KernelSearch:
         for profile in sorted(self._trials.valid(), key=time_of):
             if is_generated(profile.algorithm) and time_of(profile) <= close_us:
                 leaders.setdefault(_family(profile.algorithm), profile)
-        fresh = [p for p in leaders.values() if p.algorithm.name not in self._varied]
-        return fresh[:_FAMILIES_PER_ROUND]
+        return [p for p in leaders.values() if self._may_vary(p.algorithm)][:_FAMILIES_PER_ROUND]
+
+    def _may_vary(self, algorithm: Algorithm) -> bool:
+        is_slow = _family(innermost(algorithm)) in SLOW_TEMPLATES
+        is_affordable = self._budget.varies_slow_templates or not is_slow
+        return is_affordable and algorithm.name not in self._varied
 
     def _variants(self, parent: ProfileResult, parents: int) -> list[Algorithm]:
         self._varied.add(parent.algorithm.name)

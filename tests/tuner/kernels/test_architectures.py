@@ -27,7 +27,7 @@ STEM = {**IMAGES, "input": [128, 3, 224, 224], "filter": [64, 3, 7, 7], "stride"
 DEPTHWISE = {**IMAGES, "filter": [64, 1, 7, 7], "groups": 64, "layout": "channels_last"}
 # Full-sized, since small problems get small tiles.
 LAYERS = {
-    "conv": [STEM, DEPTHWISE],
+    "conv": [STEM, DEPTHWISE, {**DEPTHWISE, "dtype": "float32", "tf32": True}],
     "bias_add": [IMAGES],
     "bias_grad": [IMAGES],
     "pool": [{**IMAGES, "pooling": "max", "window": 3, "stride": 2}],
@@ -62,9 +62,10 @@ def test_every_templates_first_choice_compiles_and_fits(op, target):
         for pass_ in problem.passes:
             for name, template in templates_for(problem.task(pass_), target).items():
                 if shortlist := template.shortlist(1):
-                    templates[name, pass_ is Pass.BACKWARD_FILTER] = template.program(shortlist[0])
+                    key = name, pass_ is Pass.BACKWARD_FILTER, problem.dtype
+                    templates[key] = template.program(shortlist[0])
     declined = set() if target is H100 else HOPPER_ONLY
-    assert {name for name, _ in templates} == {t.name for t in KERNELS[op].templates} - declined
+    assert {name for name, *_ in templates} == {t.name for t in KERNELS[op].templates} - declined
     for program in templates.values():
         assert_fits(program, target)
 

@@ -71,6 +71,12 @@ def test_nothing_is_compiled_ahead_for_a_layer_that_cudnn_serves_well():
     assert not foreseen_at_quick(task)
 
 
+def test_a_narrow_dense_layers_kernel_is_compiled_ahead():
+    narrow = {"input": [128, 64, 56, 56], "filter": [64, 64, 3, 3], "layout": "channels_last"}
+    task = parse_problem(narrow | {"padding": 1, "dtype": "bfloat16"}).task(Pass.FORWARD)
+    assert any("PRODUCERS" in source for source in foreseen_at_quick(task))
+
+
 def test_a_trusted_guess_is_all_that_is_compiled():
     task = parse_problem(DEPTHWISE).task(Pass.FORWARD)
     unknown = KernelAlgorithm.of(GPU.id, "stencil", 1, {"h": 77})

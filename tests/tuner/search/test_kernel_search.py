@@ -12,6 +12,7 @@ from convtune.tuner.core.algorithm import (
 from convtune.tuner.core.effort import BUDGETS, Effort, Tier
 from convtune.tuner.core.results import Limits, ProfileResult, Status
 from convtune.tuner.kernels.conv.stencil import Stencil
+from convtune.tuner.kernels.conv.wgmma_images import WgmmaImages
 from convtune.tuner.runtime.rules import Rules
 from convtune.tuner.search.selection import select
 from tests.tuner.search.table_profiler import GPU, TableProfiler, engine, run_of, winner
@@ -51,6 +52,13 @@ def test_leader_is_varied_while_that_gains():
     times = [(kernel(1), 80), (kernel(2), 60), (kernel(4), 40)]
     steps = [(kernel(1).name, [kernel(2)]), (kernel(2).name, [kernel(4)])]
     assert winner(run_of(profiler_of([kernel(1)], times, steps))) == kernel(4).name
+
+
+@pytest.mark.parametrize(("effort", "best"), [(Effort.STANDARD, 0), (Effort.THOROUGH, 1)])
+def test_only_a_thorough_search_varies_a_template_that_compiles_slowly(effort, best):
+    slow = [KernelAlgorithm.of(GPU.id, "wgmma", WgmmaImages.version, {"w": w}) for w in (8, 16)]
+    profiler = profiler_of(slow[:1], zip(slow, (80, 60), strict=True), [(slow[0].name, slow[1:])])
+    assert winner(run_of(profiler, effort)) == slow[best].name
 
 
 def test_clear_loser_is_not_varied():

@@ -40,6 +40,7 @@ class _Specialisation:
         self._own_taps = ceil_div(taps, tiles.threads)
         require(self._own_taps <= _MOST_OWN_TAPS, "a thread has too many taps to load")
         rows = self._depth * (2 * tiles.pairs + tiles.fold - 1)
+        # The kernel's TABLE_PITCH: a row ends with the furthest word that any lane reads.
         pitch = toeplitz.OCTET * tiles.band.diagonals + 5 + tiles.octet_cells
         table_bytes = 4 * tiles.channels * rows * pitch
         self._shared = tiles.nbytes + round_up(table_bytes, CELL_BYTES) + 4 * tiles.channels

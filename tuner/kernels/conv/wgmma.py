@@ -13,8 +13,6 @@ from convtune.tuner.kernels.template import Setting
 from convtune.tuner.operations.convolution.geometry import Geometry
 
 WARPGROUP = 4 * WARP
-COMPILE_COST = 2
-"""ptxas takes seconds over many products, and the best few by estimate are close to the best."""
 
 _HOPPER = 90
 _BLOCK_ROWS = 64
@@ -36,6 +34,8 @@ _SPILL_FACTOR = 1.2
 _GATHER_L1_WEIGHT = 0.35
 _ENDS_WEIGHT = 0.25
 _OVERLAP = 3
+_USUAL_PRODUCTS = 48
+_PRODUCT_WEIGHT = 0.001
 
 
 def require_support(g: Geometry, target: Target) -> None:
@@ -73,7 +73,8 @@ class Warpgroups:
         self._steps, self._prefetch = steps, setting["prefetch"]
         self.stages = setting["stages"]
         self._own_blocks = ceil_div(self.row_blocks, self.consumers)
-        require(steps * self._own_blocks <= _MOST_PRODUCTS, "a tile has too many steps")
+        self._products = steps * self._own_blocks
+        require(self._products <= _MOST_PRODUCTS, "a tile has too many steps")
         self.threads = WARPGROUP * (self.producers + self.consumers)
         self._share_registers()
 
@@ -109,6 +110,11 @@ class Warpgroups:
             "COLUMN_TILES": self.columns // 8,
             "COLUMN_WARPS": 1,
         }
+
+    @property
+    def length_factor(self) -> float:
+        """Of two settings that are otherwise close, the one with less code is mostly faster."""
+        return 1 + _PRODUCT_WEIGHT * (self._products - _USUAL_PRODUCTS)
 
     @property
     def tensor_clocks(self) -> float:

@@ -39,7 +39,7 @@ _FILES = (
 class WgmmaFilter(Template):
     name: ClassVar = "wgmma_filter"
     version: ClassVar = 1
-    compile_cost: ClassVar = wgmma.COMPILE_COST
+    compiles_slowly: ClassVar = True
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
         wgmma.require_support(geometry, target)
@@ -136,7 +136,8 @@ class _Specialisation:
         waves = ceil_div(self._splits.blocks, self._target.processors)
         moved, rounds = self._roles.geometry.moved_bytes, waves * self._splits.repeats
         summing = sum_us(self._target, self._splits.parts_bytes)
-        return wgmma.pipeline_us(self._target, moved, rounds, tile, waves * loading) + summing
+        multiplying = wgmma.pipeline_us(self._target, moved, rounds, tile, waves * loading)
+        return self._groups.length_factor * multiplying + summing
 
     def _plain_cost(self) -> LoadCost:
         as_channels = wgmma.load_cost(self._plain, self._item, self._loaders)

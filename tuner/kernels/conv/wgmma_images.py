@@ -46,7 +46,7 @@ _STREAMED_BATCHES = range(3, 6)
 class WgmmaImages(Template):
     name: ClassVar = "wgmma"
     version: ClassVar = 1
-    compile_cost: ClassVar = wgmma.COMPILE_COST
+    compiles_slowly: ClassVar = True
 
     def __init__(self, geometry: Geometry, target: Target) -> None:
         wgmma.require_support(geometry, target)
@@ -159,7 +159,8 @@ class _Specialisation:
         ends = loading + max(writing, output.l2_bytes / cost_model.L2_BYTES_PER_CLOCK)
         moved = g.moved_bytes + 1.4 * self._split_line_bytes()
         packing = cost_model.LAUNCH_US + cost_model.memory_us(self._target, self._packed_bytes)
-        return wgmma.pipeline_us(self._target, moved, self._rounds, tile, ends) + packing
+        multiplying = wgmma.pipeline_us(self._target, moved, self._rounds, tile, ends)
+        return self._groups.length_factor * multiplying + packing
 
     def _split_line_bytes(self) -> float:
         """How much more memory is touched when narrow tiles share lines of channels first.

@@ -20,6 +20,7 @@ from convtune.tuner.operations.convolution.reference import reference_at
 
 _REFERENCE_MACS = 10**7
 _LEAST_POINTS = 128
+_NARROW_CHANNELS = 64
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,18 @@ class Geometry(Dimensions, Task):
 
     @property
     def usual_gain(self) -> float:
-        """cuDNN serves a plain dense layer well, but for the transposes of channels first."""
+        """cuDNN serves a wide dense layer well, but for the transposes of channels first."""
         fills_tensor_cores = self.x[1] % 8 == self.y[1] % 8 == 0
         if self.groups > 1 or self.epilogue or not fills_tensor_cores:
             return super().usual_gain
-        # A 1x1 over aligned images is a matrix product in either layout.
-        is_pointwise = math.prod(self.w[2:]) == 1 and self.x[2:] == self.y[2:]
-        is_product = is_pointwise and math.prod(self.x[2:]) % 8 == 0
-        return 0.25 if self.layout is Layout.CHANNELS_LAST or is_product else 1.0
+        is_last = self.layout is Layout.CHANNELS_LAST
+        if math.prod(self.w[2:]) > 1:
+            is_served_well = is_last and min(self.x[1], self.y[1]) > _NARROW_CHANNELS
+        else:
+            # A 1x1 over aligned images is a matrix product in either layout.
+            is_aligned = self.x[2:] == self.y[2:] and math.prod(self.x[2:]) % 8 == 0
+            is_served_well = is_last or is_aligned
+        return 0.2 if is_served_well else 1.0
 
     @property
     def numpy_work(self) -> tuple[int, int, int]:

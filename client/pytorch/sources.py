@@ -21,11 +21,13 @@ from convtune.tuner.core.errors import InvalidInputError
 from convtune.tuner.core.problem import Pass, Problem
 from convtune.tuner.core.spelling import DType, Layout
 from convtune.tuner.kernels import cost_model
+from convtune.tuner.kernels.registry import SLOW_TEMPLATES
 
 _PING_TIMEOUT_S = 5.0
 # A standard search takes about a second, which this repays in 20,000 steps at best.
 _LEAST_STAKE_US = 50
-# It gains little on cuDNN's best, but about half of what a generated kernel is above its floor.
+# It gains little on cuDNN's best, or on a template that it does not vary. Of what another
+# generated kernel is above its floor, it gains about a third.
 _LEAST_KERNEL_STAKE_US = 12
 
 
@@ -141,8 +143,9 @@ class Sources:
     def ask_deeper(self, slot: Slot, first: PlanLine) -> Future[PlanLine] | None:
         """None if the first answer is near enough to its floor."""
         question = _question(slot, Effort.STANDARD, first.elapsed_us)
-        is_kernel = isinstance(innermost(first.algorithm), KernelAlgorithm)
-        least_us = _LEAST_KERNEL_STAKE_US if is_kernel else _LEAST_STAKE_US
+        inner = innermost(first.algorithm)
+        is_varied = isinstance(inner, KernelAlgorithm) and inner.template not in SLOW_TEMPLATES
+        least_us = _LEAST_KERNEL_STAKE_US if is_varied else _LEAST_STAKE_US
         is_worthwhile = not self._options.effort and question.stake_us >= least_us
         return self._ask(slot, question) if is_worthwhile else None
 

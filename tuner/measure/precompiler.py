@@ -96,7 +96,8 @@ class _Compiler:
         except BlockingIOError:
             return  # Another GPU's is at work on the same queue, for as long as it lives.
         # Before all else, since the workers that are now starting will need it at once.
-        self._compile([checking_module(order.task.dtype).text for order in orders[:1]])
+        checks = [checking_module(order.task.dtype).text for order in orders[:1]]
+        self._threads.submit(self._compile, checks)
         # Those that have not begun are queued again in the new order, or else dropped.
         self._begun = [(o, work) for o, work in self._begun if not work.cancel() and o in orders]
         begun = [order for order, _ in self._begun]

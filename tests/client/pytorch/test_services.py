@@ -128,15 +128,22 @@ def test_a_pass_gets_the_effort_that_it_is_worth(url, timings, calls, winner_us,
     assert (asked, running()) == (efforts, [True])
 
 
-@pytest.mark.parametrize(("winner_us", "efforts"), [(10, ["quick"]), (20, ["quick", "standard"])])
-def test_a_generated_kernel_is_worth_a_deeper_search_sooner(url, winner_us, efforts):
+@pytest.mark.parametrize(
+    ("template", "winner_us", "efforts"),
+    [
+        ("stencil", 10, ["quick"]),
+        ("stencil", 20, ["quick", "standard"]),
+        ("wgmma", 20, ["quick"]),
+    ],
+)
+def test_a_kernel_that_it_would_vary_gets_a_deeper_search_sooner(url, template, winner_us, efforts):
     asked = []
 
     def reply(_, body):
         (request,) = json.loads(body)["requests"]
         asked.append(request["effort"])
         answer = httpx.post(f"{url}/v1/tune", json=request | {"wait_s": 60}, timeout=60).json()
-        kernel = KernelAlgorithm.of(CPU_ENVIRONMENT.id, "stencil", 1, {})
+        kernel = KernelAlgorithm.of(CPU_ENVIRONMENT.id, template, 1, {})
         best = {"elapsed_us": winner_us, "algorithm": kernel.model_dump(mode="json")}
         answer["results"]["forward"]["best"] |= best
         return 200, {"items": [answer]}

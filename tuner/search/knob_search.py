@@ -3,6 +3,7 @@
 from collections import Counter
 
 from convtune.tuner.core.algorithm import (
+    Algorithm,
     EngineAlgorithm,
     is_slow_to_build,
     is_unfused,
@@ -36,12 +37,13 @@ class KnobSearch:
         self._budget = budget
         self._varied: set[str] = set()
         self._visits: Counter[int] = Counter()
-        self._may_compile = budget.compiled_variants
+        self._compiled: list[Algorithm] = []
         self._fruitless = 0
         self._best_us = 0.0
 
     def advance(self) -> None:
         """Search until nothing is gained. Call it again when new candidates are in."""
+        self._screen_compiled(0)
         while self._profiler.elapsed_s() < self._budget.search_s:
             best_us = min(map(time_of, filter(_is_cudnns, self._trials.valid())), default=0.0)
             if best_us * _GAIN_FACTOR < self._best_us:
@@ -51,6 +53,10 @@ class KnobSearch:
             if parent is None or self._fruitless >= self._budget.patience:
                 return
             self._vary(parent)
+
+    @property
+    def _may_compile(self) -> int:
+        return self._budget.compiled_variants - len(self._compiled)
 
     def _most_promising(self) -> EngineAlgorithm | None:
         choices = []
@@ -85,12 +91,15 @@ class KnobSearch:
         except WorkerLostError:
             self._fruitless += 1
             return
-        deadline_s = self._budget.search_s
-        wait_s = deadline_s - self._profiler.elapsed_s()
-        if is_slow_to_build(parent):
-            fresh = fresh[: self._may_compile]
-            self._may_compile -= len(fresh)
-            # Whatever is compiled in time is worth its few milliseconds of screening.
-            deadline_s = self._budget.deadlines_s[Tier.ESSENTIAL]
         self._fruitless += bool(fresh)
-        self._trials.screen(self._trials.build(fresh, wait_s), deadline_s)
+        wait_s = self._budget.search_s - self._profiler.elapsed_s()
+        if is_slow_to_build(parent):
+            self._compiled += fresh[: self._may_compile]
+            self._screen_compiled(wait_s)
+        else:
+            self._trials.screen(self._trials.build(fresh, wait_s), self._budget.search_s)
+
+    def _screen_compiled(self, wait_s: float) -> None:
+        """One that is ready is worth its few milliseconds, even after the search has stopped."""
+        built = self._trials.build(self._compiled, wait_s)
+        self._trials.screen(built, self._budget.deadlines_s[Tier.ESSENTIAL])

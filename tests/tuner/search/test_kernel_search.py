@@ -83,6 +83,15 @@ def test_endless_compile_is_given_up():
     assert run.duration_s < BUDGETS[Effort.STANDARD].kernel_search_s + 1
 
 
+def test_an_engines_variant_that_compiles_while_kernels_are_awaited_is_still_tried():
+    parent, variant = (engine(2, (RUNTIME_COMPILED,), k2=k2) for k2 in (0, 1))
+    rows = [(parent, Tier.ESSENTIAL, 100, 0, True), (variant, None, 80, 0, True)]
+    rows += [(kernel(1), None, 105, 0, True), (kernel(2), None, 110, 0, True)]
+    neighbours = {kernel(1).name: [kernel(2)]}
+    profiler = TableProfiler(rows, shortlist=[kernel(1)], neighbours=neighbours, compile_s=2)
+    assert winner(run_of(profiler)) == variant.name
+
+
 def test_quick_tries_the_best_estimates_and_varies_none():
     times, steps = [(kernel(1), 50), (kernel(2), 5)], [(kernel(1).name, [kernel(2)])]
     assert winner(run_of(profiler_of([kernel(1)], times, steps), Effort.QUICK)) == kernel(1).name

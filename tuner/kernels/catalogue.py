@@ -17,7 +17,7 @@ from convtune.tuner.rewrites.steps import Recipe
 # How far an estimate may be above the time to beat, or above another template's.
 _DOUBT_FACTOR = 1.25
 _RIVAL_TEMPLATE_FACTOR = 1.6
-# How many of a template's settings may be above the time to beat. A close one is varied later.
+# How many of a template's settings may be above the time to beat.
 _DOUBTED_PLACES = 2
 
 
@@ -52,6 +52,7 @@ class KernelCatalogue:
             first_us = template.estimate_us(settings[0])
             least_us = min(least_us, first_us)
             is_behind = first_us > least_us * _DOUBT_FACTOR
+            # Seeming to lose halves a template's places, and so does compiling slowly.
             places = ceil_div(count, 2 ** (is_behind + template.compiles_slowly))
             for rank, setting in enumerate(settings[:places]):
                 doubt = _DOUBT_FACTOR if rank < _DOUBTED_PLACES else 1

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from convtune.tuner.core.algorithm import Algorithm
 from convtune.tuner.core.errors import LoadError
 from convtune.tuner.core.files import cache_folder
+from convtune.tuner.core.spelling import DType
 from convtune.tuner.core.target import Target
 from convtune.tuner.core.task import Task
 from convtune.tuner.kernels import cost_model
@@ -87,6 +88,7 @@ class _Compiler:
         self._target = target
         self._threads = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
         self._begun: list[tuple[CompileOrder, Future[None]]] = []
+        self._checked_dtypes: set[DType] = set()
         cache_folder().mkdir(parents=True, exist_ok=True)
         self._turn = (cache_folder() / f"precompiler-{socket.gethostname()}.lock").open("w")
 
@@ -95,9 +97,10 @@ class _Compiler:
             fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return  # Another GPU's is at work on the same queue, for as long as it lives.
-        # Before all else, since the workers that are now starting will need it at once.
-        checks = [checking_module(order.task.dtype).text for order in orders[:1]]
-        self._threads.submit(self._compile, checks)
+        # First, since the workers that are now starting will need it at once.
+        for dtype in {order.task.dtype for order in orders[:1]} - self._checked_dtypes:
+            self._checked_dtypes.add(dtype)
+            self._threads.submit(self._compile, [checking_module(dtype).text])
         # Those that have not begun are queued again in the new order, or else dropped.
         self._begun = [(o, work) for o, work in self._begun if not work.cancel() and o in orders]
         begun = [order for order, _ in self._begun]

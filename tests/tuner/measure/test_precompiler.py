@@ -113,3 +113,15 @@ def test_only_one_of_a_nodes_gpus_compiles_for_the_queue(tmp_path, monkeypatch):
         compiler.follow([order.compile_order()])
         compiler._threads.shutdown()
     assert set(compiled_by) == {first}
+
+
+def test_the_checks_are_compiled_once_however_often_the_queue_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVTUNE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(precompiler.os, "nice", lambda _: 0)
+    sources = []
+    monkeypatch.setattr(precompiler._Compiler, "_compile", lambda _, some: sources.extend(some))
+    compiler, problem = precompiler._Compiler(H100), parse_problem(DEPTHWISE)
+    for task in map(problem.task, Pass):
+        compiler.follow([UpcomingPass(task, Effort.QUICK, NO_GUESSES).compile_order()])
+    compiler._threads.shutdown()
+    assert sources.count(checking_module(problem.dtype).text) == 1

@@ -19,6 +19,7 @@ from benchmarks.training_steps import (
     steps_for,
     wait_for_tuning,
 )
+from convtune.client.pytorch.pause import MOST_PAUSE_S
 
 _SERVICE_END_S = 6.0
 
@@ -33,10 +34,12 @@ def _peak_bytes(step: Step) -> int:
 
 
 def _with_a_pause(step: Step, effort: str | None) -> dict[str, Any]:
-    """As under `convtune run --wait`, whose second step holds the pause."""
+    """The second step holds the pause. PyTorch has warmed up, so it holds none of that search."""
     stock_bytes = _peak_bytes(step)
     convtune.enable(effort=effort, wait=True)
     tuning_s = step() + step()
+    if tuning_s >= MOST_PAUSE_S:
+        raise SystemExit(f"tuning outlasted the pause:\n{convtune.report()}")
     figures, tuned_bytes = by_turns(step), _peak_bytes(step)
     if tuned_bytes > 1.02 * stock_bytes:
         # The service's workers may not have left yet.
